@@ -1,0 +1,106 @@
+"""The one interface over simulators. Importing it loads none of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from vla_robust.observation import Observation
+from vla_robust.scene import NO_SHIFT, SceneShift
+
+if TYPE_CHECKING:
+    from vla_robust.envs.readings import Probe
+
+Expert = Callable[[], np.ndarray]
+"""Reads its environment's true state and returns the action to take now."""
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    instruction: str
+    max_steps: int
+    initial_states: int | None
+    """How many numbered initial states there are, or None for as many as are asked for."""
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """What an environment offers, known without starting it."""
+
+    name: str
+    version: str
+    """Changes whenever episodes do. Results from different versions are never compared."""
+    tasks: tuple[Task, ...]
+    cameras: Mapping[str, str]
+    """Camera role to the LeRobot key under which datasets store it."""
+    image_size: int
+    fps: int
+    state_names: tuple[str, ...]
+    action_names: tuple[str, ...]
+    """The last is the gripper: above zero closes it."""
+    translation: tuple[int, ...]
+    """Which action entries command a change of position. Empty under joint control."""
+    rotation: tuple[int, ...]
+    executed_steps: int
+    """The default E: how many actions of a chunk run before the next replan."""
+
+
+class Env(ABC):
+    """One simulator. An episode depends on the arguments of `reset` and on the actions alone."""
+
+    spec: EnvSpec
+
+    @abstractmethod
+    def reset(
+        self, task: str, initial_state: int | None, seed: int, shift: SceneShift = NO_SHIFT
+    ) -> Observation:
+        """Start an episode from a settled scene, and render it.
+
+        `initial_state=None` draws a placement from `seed` that no numbered initial state has.
+        """
+
+    @abstractmethod
+    def step(self, action: np.ndarray, render: bool = True, shift: SceneShift = NO_SHIFT) -> Observation:
+        """Advance one control step. Neither `render` nor `shift` changes a later state or frame."""
+
+    @property
+    @abstractmethod
+    def success(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def progress(self) -> float:
+        """The share of the task's sub-goals that are met now; 1 on success."""
+
+    @property
+    @abstractmethod
+    def probe(self) -> "Probe":
+        """Physical readings for the current episode."""
+
+    @abstractmethod
+    def expert(self) -> Expert:
+        """A scripted expert for the current episode. Raises InputError if its task has none."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+@dataclass
+class EnvConfig(ABC):
+    """Picklable settings that describe an environment and start it."""
+
+    @abstractmethod
+    def describe(self) -> EnvSpec:
+        """Check the settings, and say what the environment will offer."""
+
+    @abstractmethod
+    def build(self) -> Env: ...

@@ -1,0 +1,16 @@
+"""The error for input that the user can mend. Commands print it without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A setting or file is wrong. The message names the value, the cause and the next step."""
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among `choices`, with the nearest one as a hint."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")

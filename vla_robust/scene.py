@@ -1,0 +1,24 @@
+"""Changes to how a simulated scene looks. Faults ask for them and environments draw them."""
+
+from dataclasses import dataclass
+
+VIEWPOINTS = ("small", "medium", "large")
+PARTS = ("arm", "palm", "fingers", "objects")
+
+
+@dataclass(frozen=True)
+class SceneShift:
+    """The default changes nothing, and no value changes the physics.
+
+    Attributes:
+        viewpoint: one of `VIEWPOINTS`, DART's three moves of the scene camera.
+        light: DART's change of both scene lights.
+        hidden: (camera role, one of `PARTS`) pairs that are left out of that camera's frames.
+    """
+
+    viewpoint: str | None = None
+    light: bool = False
+    hidden: tuple[tuple[str, str], ...] = ()
+
+
+NO_SHIFT = SceneShift()
