@@ -1,0 +1,1 @@
+"""Physical indicators, paired statistics and their torchmetrics. Only `aggregates` loads torch."""
