@@ -1,0 +1,122 @@
+"""What a fault does to one camera's frames. An effect is frozen; its `Feed` holds one episode's state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+
+from vla_robust.errors import InputError
+from vla_robust.faults.corruptions import PIXELS_VERSION, corrupt, describe, is_frame
+from vla_robust.faults.schedules import Key, Timeline
+from vla_robust.seeding import keyed_rng
+
+ImageFunction = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+
+
+@dataclass
+class Feed:
+    """One effect's view of one episode. `kept` maps steps to the frames that it saved for later."""
+
+    key: Key
+    timeline: Timeline
+    kept: dict[int, np.ndarray]
+
+    def frame_of(self, step: int) -> np.ndarray:
+        if step not in self.kept:
+            raise RuntimeError(f"The fault needs the frame of step {step}, which was not passed to `apply`.")
+        return self.kept[step]
+
+
+@dataclass(frozen=True)
+class Effect(ABC):
+    name: str
+    camera: str
+
+    @abstractmethod
+    def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
+        """The faulty frame, as a new array. Called only while the fault is on."""
+
+    def keeps(self, step: int, timeline: Timeline) -> bool:
+        """Whether `show` may need the frame of `step`, now or later."""
+        return False
+
+    def settings(self) -> dict[str, Any]:
+        return asdict(self) | {"version": PIXELS_VERSION}
+
+
+@dataclass(frozen=True)
+class Corruption(Effect):
+    severity: int
+    angle: float | None = None
+
+    def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
+        # A cover stays where it fell. Everything else is drawn afresh for each frame.
+        moment = "episode" if self.name == "camera_cover" else step
+        rng = keyed_rng(*feed.key, self.name, self.camera, moment)
+        return corrupt(frame, self.name, self.severity, rng, self.angle)
+
+
+@dataclass(frozen=True)
+class Noise(Effect):
+    """What DART calls noise: a fixed Gaussian blur. OpenCV derives σ from the size, 4.4 px from 27."""
+
+    size: int = 27
+
+    def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
+        return cv2.GaussianBlur(frame, (self.size, self.size), 0)
+
+
+@dataclass(frozen=True)
+class Blackout(Effect):
+    def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
+        return np.zeros_like(frame)
+
+
+@dataclass(frozen=True)
+class Freeze(Effect):
+    def keeps(self, step: int, timeline: Timeline) -> bool:
+        return timeline.began(step) == step
+
+    def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
+        began = feed.timeline.began(step)
+        assert began is not None
+        feed.kept = {began: feed.frame_of(began)}
+        return feed.kept[began].copy()
+
+
+@dataclass(frozen=True)
+class Delay(Effect):
+    """Each replan sees the frame of `steps` steps earlier, or the episode's first. It holds until the next."""
+
+    steps: int = 8
+
+    def keeps(self, step: int, timeline: Timeline) -> bool:
+        due = step + self.steps
+        may_be_on = timeline.onset is None or timeline.began(due) is not None
+        return step == 0 or (due % timeline.executed_steps == 0 and may_be_on)
+
+    def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
+        shown = max(0, step - step % feed.timeline.executed_steps - self.steps)
+        feed.kept = {taken: kept for taken, kept in feed.kept.items() if taken >= shown}
+        return feed.frame_of(shown).copy()
+
+
+@dataclass(frozen=True)
+class UserFunction(Effect):
+    function: ImageFunction
+    fingerprint: str
+
+    def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
+        result = self.function(frame.copy(), keyed_rng(*feed.key, "function", self.camera, step))
+        if not is_frame(result) or result.shape != frame.shape:
+            raise InputError(
+                f"The result of the fault function {self.name!r} is {describe(result)}. "
+                f"Return a uint8 array of the input's shape, {frame.shape}."
+            )
+        return result.copy()
+
+    def settings(self) -> dict[str, Any]:
+        return {"name": self.name, "camera": self.camera, "fingerprint": self.fingerprint}
