@@ -1,0 +1,52 @@
+"""Demonstrations by an environment's scripted expert."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from vla_robust.envs.base import Env, EnvSpec, Task
+from vla_robust.observation import Observation
+from vla_robust.seeding import keyed_rng, keyed_seed
+
+Demonstration = list[tuple[Observation, np.ndarray]]
+"""Each observation, and the action that the expert chose on it."""
+
+ATTEMPTS = 10
+PUSH_STEPS = 4
+PUSH_SIZE, JOINT_PUSH_SIZE = 0.25, 0.015
+
+
+def demonstrate(env: Env, task: Task, episode: int, seed: int, push_rate: float) -> Demonstration:
+    """A successful episode from a random placement, which is none of the numbered initial states.
+
+    Now and then a random push is added to the executed action, but not to the recorded one. The data then
+    shows how to come back from the errors that a learned policy makes.
+    """
+    for attempt in range(ATTEMPTS):
+        key = ("demonstration", seed, task.name, episode, attempt)
+        observation = env.reset(task.name, None, keyed_seed(*key) % 2**31)
+        expert, steps = env.expert(), []
+        for push in islice(_pushes(env.spec, push_rate, keyed_rng(*key)), task.max_steps):
+            action = expert()
+            steps.append((observation, action))
+            observation = env.step(action + push)
+            if env.success:
+                return steps
+    raise RuntimeError(
+        f"The expert failed {task.name!r} {ATTEMPTS} times running. Lower push_rate={push_rate}."
+    )
+
+
+def _pushes(spec: EnvSpec, rate: float, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    width = len(spec.action_names)
+    scale = np.zeros(width)
+    if spec.translation:
+        scale[list(spec.translation)] = PUSH_SIZE
+    else:
+        scale[:-1] = JOINT_PUSH_SIZE
+    while True:
+        if rng.random() < rate:
+            yield from [scale * rng.standard_normal(width)] * PUSH_STEPS
+        else:
+            yield np.zeros(width)

@@ -1,0 +1,184 @@
+"""Records demonstrations as a LeRobotDataset.
+
+`LeRobotDataset.add_frame` costs several times as much as simulating a tabletop frame, and a killed writer
+leaves an unreadable file. So each episode is written whole, as a data file of its own, and LeRobot writes the
+metadata at the end. A stopped recording resumes from its last episode.
+"""
+
+import io
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock
+from PIL import Image
+from tqdm import tqdm
+
+from vla_robust.envs.base import EnvConfig, EnvSpec
+from vla_robust.envs.demonstrations import Demonstration, demonstrate
+from vla_robust.errors import InputError
+from vla_robust.files import cache_folder, claim
+from vla_robust.seeding import keyed_seed
+
+FORMAT = 1
+STATE, ACTION = "observation.state", "action"
+FILES_PER_CHUNK = 1000
+FRAMES_FOR_STATISTICS = 4
+MOST_EPISODES = 100_000
+
+
+@dataclass
+class Recording:
+    """What to record.
+
+    Attributes:
+        episodes: how many, in all; the tasks take turns.
+        push_rate: the chance, at each step, that a random push begins.
+        stored_size: shrink frames to this many pixels a side; None keeps the environment's size.
+    """
+
+    episodes: int = 250
+    seed: int = 0
+    push_rate: float = 0.04
+    stored_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.episodes <= MOST_EPISODES:
+            raise InputError(f"episodes={self.episodes} must be from 1 to {MOST_EPISODES}.")
+        if not 0 <= self.push_rate <= 1:
+            raise InputError(f"push_rate={self.push_rate} is a probability, so it must be from 0 to 1.")
+        if self.stored_size is not None and self.stored_size < 16:
+            raise InputError(f"stored_size={self.stored_size} must be at least 16 pixels.")
+
+
+def record(env: EnvConfig, recording: Recording, output: Path) -> Path:
+    """Write the dataset to `output`, or finish the one that the same call began there."""
+    spec = env.describe()
+    with claim(output, {"kind": "collect", "format": FORMAT, "settings": _settings(env, recording)}):
+        if (output / "meta").exists():
+            return output
+        features = _features(spec, recording.stored_size or spec.image_size)
+        paths = [output / _data_path(index) for index in range(recording.episodes)]
+        first_frame = 0
+        with env.build() as simulator:
+            for index, path in enumerate(
+                tqdm(paths, "Recording demonstrations", mininterval=5, unit="episode")
+            ):
+                if not path.exists():
+                    episode, task = divmod(index, len(spec.tasks))
+                    steps = demonstrate(
+                        simulator, spec.tasks[task], episode, recording.seed, recording.push_rate
+                    )
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    pq.write_table(
+                        _table(steps, spec, features, index, first_frame), path.with_suffix(".draft")
+                    )
+                    path.with_suffix(".draft").replace(path)
+                first_frame += pq.read_metadata(path).num_rows
+        _write_metadata(output, paths, spec, features)
+    return output
+
+
+def cached_demonstrations(env: EnvConfig, recording: Recording) -> Path:
+    """The folder of these demonstrations in the cache. They are recorded on first use."""
+    name = f"{env.describe().name}-{keyed_seed(FORMAT, repr(_settings(env, recording))):x}"
+    folder = cache_folder() / "demonstrations" / name
+    with FileLock(folder.with_suffix(".lock")):  # A second command waits for the first instead of failing.
+        return record(env, recording, folder)
+
+
+def _settings(env: EnvConfig, recording: Recording) -> dict[str, Any]:
+    spec = env.describe()
+    return {"env": {"name": spec.name, "version": spec.version, **asdict(env)}, **asdict(recording)}
+
+
+def _data_path(index: int) -> str:
+    from lerobot.datasets.utils import DEFAULT_DATA_PATH
+
+    chunk, file = divmod(index, FILES_PER_CHUNK)
+    return DEFAULT_DATA_PATH.format(chunk_index=chunk, file_index=file)
+
+
+def _features(spec: EnvSpec, size: int) -> dict[str, dict[str, Any]]:
+    image = {"dtype": "image", "shape": (size, size, 3), "names": ["height", "width", "channels"]}
+    vectors = {STATE: spec.state_names, ACTION: spec.action_names}
+    return {key: image for key in spec.cameras.values()} | {
+        key: {"dtype": "float32", "shape": (len(names),), "names": list(names)}
+        for key, names in vectors.items()
+    }
+
+
+def _instructions(spec: EnvSpec) -> list[str]:
+    return list(dict.fromkeys(task.instruction for task in spec.tasks))
+
+
+def _table(
+    steps: Demonstration, spec: EnvSpec, features: dict[str, Any], index: int, first_frame: int
+) -> pa.Table:
+    from lerobot.datasets.feature_utils import get_hf_features_from_features
+    from lerobot.utils.constants import DEFAULT_FEATURES
+
+    frames = np.arange(len(steps))
+    columns = {
+        key: [
+            {"bytes": _png(seen.frames[role], features[key]["shape"][0]), "path": None} for seen, _ in steps
+        ]
+        for role, key in spec.cameras.items()
+    } | {
+        STATE: [seen.state.tolist() for seen, _ in steps],
+        ACTION: [action.tolist() for _, action in steps],
+        "timestamp": (frames / spec.fps).tolist(),
+        "frame_index": frames.tolist(),
+        "episode_index": [index] * len(steps),
+        "index": (first_frame + frames).tolist(),
+        "task_index": [_instructions(spec).index(steps[0][0].instruction)] * len(steps),
+    }
+    return pa.table(columns, schema=get_hf_features_from_features(features | DEFAULT_FEATURES).arrow_schema)
+
+
+def _png(frame: np.ndarray, size: int) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(frame).resize((size, size), Image.Resampling.BOX).save(buffer, "png", compress_level=1)
+    return buffer.getvalue()
+
+
+def _write_metadata(output: Path, paths: list[Path], spec: EnvSpec, features: dict[str, Any]) -> None:
+    from lerobot.datasets import LeRobotDatasetMetadata
+
+    with TemporaryDirectory(dir=output, suffix=".draft") as draft:
+        meta = LeRobotDatasetMetadata.create(
+            spec.name,
+            spec.fps,
+            features,
+            spec.name,
+            Path(draft, "dataset"),
+            False,
+            chunks_size=FILES_PER_CHUNK,
+        )
+        for index, path in enumerate(paths):
+            table = pq.read_table(path)
+            instructions = [spec.tasks[index % len(spec.tasks)].instruction]
+            meta.save_episode_tasks(instructions)
+            chunk, file = divmod(index, FILES_PER_CHUNK)
+            place = {"data/chunk_index": chunk, "data/file_index": file}
+            meta.save_episode(index, len(table), instructions, _statistics(table, meta.features), place)
+        meta.finalize()
+        shutil.move(meta.root / "meta", output / "meta")
+
+
+def _statistics(table: pa.Table, features: dict[str, Any]) -> dict[str, dict[str, np.ndarray]]:
+    from lerobot.datasets.compute_stats import compute_episode_stats
+
+    sample = table.take(np.linspace(0, len(table) - 1, FRAMES_FOR_STATISTICS).astype(int))
+    columns = {
+        key: [io.BytesIO(cell["bytes"]) for cell in sample[key].to_pylist()]
+        if feature["dtype"] == "image"
+        else np.array(table[key].to_pylist(), dtype=feature["dtype"])
+        for key, feature in features.items()
+    }
+    return compute_episode_stats(columns, features)

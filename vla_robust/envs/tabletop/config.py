@@ -1,0 +1,72 @@
+"""The tabletop's settings. Importing them loads no simulator."""
+
+from dataclasses import dataclass
+
+from vla_robust.envs.base import Env, EnvConfig, EnvSpec, Task
+from vla_robust.envs.tabletop.arms import ARMS, JOINTS
+from vla_robust.envs.tabletop.tasks import TASKS
+from vla_robust.errors import InputError, unknown
+from vla_robust.observation import ROLES
+
+VERSION = "1"
+"""Raise this with any change to the physics, the looks, the tasks or the experts."""
+CONTROLS = ("delta", "joint")
+STEPS_PER_MOVE = 180
+LARGEST_IMAGE = 1024
+
+
+@dataclass
+class TabletopConfig(EnvConfig):
+    """A small MuJoCo scene that needs no download.
+
+    Attributes:
+        tasks: task names; None means all five.
+        control: "delta" moves the grip point by up to 2 cm a step along each axis, for actions in −1..1.
+            "joint" takes five joint angles in radians.
+        max_steps: the time limit; None allows about twice what the expert needs.
+    """
+
+    tasks: list[str] | None = None
+    arm: str = "standard"
+    control: str = "delta"
+    image_size: int = 64
+    max_steps: int | None = None
+
+    def describe(self) -> EnvSpec:
+        names = list(TASKS) if self.tasks is None else self.tasks
+        for kind, values, choices in (
+            ("task", names, TASKS),
+            ("arm", [self.arm], ARMS),
+            ("control", [self.control], CONTROLS),
+        ):
+            for value in values:
+                if value not in choices:
+                    raise unknown(f"tabletop {kind}", value, choices)
+        if not names or len(set(names)) < len(names):
+            raise InputError(f"env.tasks={names} must name at least one task, and each only once.")
+        if not 16 <= self.image_size <= LARGEST_IMAGE:
+            raise InputError(f"env.image_size={self.image_size} must be from 16 to {LARGEST_IMAGE} pixels.")
+        if self.max_steps is not None and self.max_steps < 1:
+            raise InputError(f"env.max_steps={self.max_steps} must be at least 1.")
+        delta = self.control == "delta"
+        return EnvSpec(
+            name="tabletop",
+            version=VERSION,
+            tasks=tuple(
+                Task(name, TASKS[name][0], self.max_steps or STEPS_PER_MOVE * len(TASKS[name][1]), None)
+                for name in names
+            ),
+            cameras={role: f"observation.images.{role}" for role in ROLES},
+            image_size=self.image_size,
+            fps=20,
+            state_names=(*(("x", "y", "z") if delta else JOINTS), "opening"),
+            action_names=(*(("dx", "dy", "dz") if delta else JOINTS), "gripper"),
+            translation=(0, 1, 2) if delta else (),
+            rotation=(),
+            executed_steps=4,
+        )
+
+    def build(self) -> Env:
+        from vla_robust.envs.tabletop.env import Tabletop
+
+        return Tabletop(self)
