@@ -1,0 +1,1 @@
+"""LIBERO, through LeRobot's wrapper. Importing this package loads neither."""

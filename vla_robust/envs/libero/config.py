@@ -1,0 +1,83 @@
+"""Settings for LIBERO. Importing or constructing them loads no torch and no simulator."""
+
+from dataclasses import dataclass
+
+from vla_robust.envs.base import Env, EnvConfig, EnvSpec, Task
+from vla_robust.envs.libero.installation import library_versions, load_initial_states, load_suite
+from vla_robust.errors import InputError, unknown
+from vla_robust.observation import SCENE, WRIST
+
+VERSION = 1
+"""Raise it with any change to this package that changes episodes."""
+
+# LeRobot's step limits and names, repeated because the module that holds them imports the simulator.
+STEP_LIMITS = {
+    "libero_spatial": 280,
+    "libero_object": 280,
+    "libero_goal": 300,
+    "libero_10": 520,
+    "libero_90": 400,
+}
+POSE = ("x", "y", "z", "axis_angle.x", "axis_angle.y", "axis_angle.z")
+CAMERA_KEYS = {SCENE: "observation.images.image", WRIST: "observation.images.image2"}
+
+
+@dataclass
+class LiberoConfig(EnvConfig):
+    """One LIBERO suite.
+
+    Attributes:
+        suite: one of `STEP_LIMITS`.
+        tasks: indices in the suite, from 0, or None for all of its tasks.
+        image_size: the side of both cameras' frames, in pixels.
+        max_steps: the steps after which an episode has failed, or None for LeRobot's limit for the suite.
+    """
+
+    suite: str = "libero_object"
+    tasks: list[int] | None = None
+    image_size: int = 256
+    max_steps: int | None = None
+
+    def describe(self) -> EnvSpec:
+        if self.suite not in STEP_LIMITS:
+            raise unknown("LIBERO suite", self.suite, STEP_LIMITS)
+        max_steps = STEP_LIMITS[self.suite] if self.max_steps is None else self.max_steps
+        for name, value in (("image_size", self.image_size), ("max_steps", max_steps)):
+            if type(value) is not int or value < 1:
+                raise InputError(f"LIBERO's {name} is {value!r}. Give a whole number, 1 or more.")
+        libraries = ", ".join(f"{name} {version}" for name, version in library_versions().items())
+        tasks = load_suite(self.suite).tasks
+        return EnvSpec(
+            name=self.suite,
+            version=f"{VERSION} ({libraries})",
+            tasks=tuple(
+                Task(tasks[i].name, tasks[i].language, max_steps, len(load_initial_states(self.suite, i)))
+                for i in self._indices(len(tasks))
+            ),
+            cameras=dict(CAMERA_KEYS),
+            image_size=self.image_size,
+            fps=20,
+            state_names=(*(f"eef.{name}" for name in POSE), "gripper.left.pos", "gripper.right.pos"),
+            action_names=(*(f"eef.delta.{name}" for name in POSE), "gripper.command"),
+            translation=(0, 1, 2),
+            rotation=(3, 4, 5),
+            executed_steps=8,
+        )
+
+    def build(self) -> Env:
+        spec = self.describe()  # It comes first because it imports LIBERO in the way that asks nothing.
+        from vla_robust.envs.libero.env import Libero
+
+        return Libero(spec)
+
+    def _indices(self, count: int) -> list[int]:
+        if self.tasks is None:
+            return list(range(count))
+        indices = list(self.tasks) if isinstance(self.tasks, list | tuple | range) else []
+        known = all(type(index) is int and 0 <= index < count for index in indices)
+        if not indices or not known or len(set(indices)) < len(indices):
+            raise InputError(
+                f"LIBERO's tasks are {self.tasks!r}, but {self.suite} takes a list of different indices "
+                f"from 0 to {count - 1}, such as [0,3]. Leave the setting out to run all of them."
+            )
+        return indices

@@ -1,0 +1,99 @@
+"""LIBERO's simulator for one task, less the work that changes no state and no pixel."""
+
+import atexit
+from collections.abc import Callable
+from typing import Any
+
+import mujoco
+import numpy as np
+from libero.libero.envs import OffScreenRenderEnv
+from robosuite.utils.errors import RandomizationError
+
+from vla_robust.envs.libero.installation import missing_meshes, require_meshes
+
+RESET_ATTEMPTS = 20
+# LIBERO adds another copy of its samplers for doors and knobs whenever it builds the scene, so its
+# fixtures' places depend on how many resets came before. A new LeRobot wrapper has built the scene
+# this often when its first episode's reset begins.
+EARLIER_BUILDS = 2
+UNRENDERED = np.zeros((1, 1, 3), np.uint8)
+
+
+class Simulator(OffScreenRenderEnv):
+    """Every reset equals the first reset of a new LeRobot wrapper, but the model is compiled only once.
+
+    Args:
+        capture: called with a camera's name whenever robosuite samples that camera, which is part-way
+            through a control step. It returns `render(camera)`, or `UNRENDERED` to skip the work.
+    """
+
+    def __init__(self, bddl_file: str, image_size: int, capture: Callable[[str], np.ndarray]) -> None:
+        require_meshes()
+        try:
+            super().__init__(
+                bddl_file_name=bddl_file,
+                camera_heights=image_size,
+                camera_widths=image_size,
+                ignore_done=True,  # Otherwise robosuite refuses to go on after 1,000 steps.
+            )
+        except (FileNotFoundError, ValueError) as error:
+            if isinstance(error, FileNotFoundError) or "file" in str(error):
+                raise missing_meshes(error) from error
+            raise
+        self.model: mujoco.MjModel = self.sim.model._model
+        self.data: mujoco.MjData = self.sim.data._data
+        self._image_size = image_size
+        self._context = self.sim._render_context_offscreen
+        self._samplers = list(self.env.object_property_initializers)
+        self._site_colours = self.model.site_rgba.copy()
+        self.sim.render = lambda camera_name, **_: capture(camera_name)
+        self.env._destroy_sim = lambda: None
+        self.env._initialize_sim = self._rewind
+        self._release_context()
+        # This also keeps the garbage collector from freeing our textures inside somebody else's context.
+        atexit.register(self.close)
+
+    def reset(self) -> Any:
+        """Place the objects. LIBERO's own version retries for ever, whatever the exception."""
+        for _ in range(RESET_ATTEMPTS):
+            self.env.object_property_initializers = self._samplers * EARLIER_BUILDS
+            try:
+                return self.env.reset()
+            except RandomizationError:
+                continue
+        raise RuntimeError(f"LIBERO found no place for its objects in {RESET_ATTEMPTS} attempts.")
+
+    def render(self, camera: str) -> np.ndarray:
+        """The camera's frame as robosuite gives it, upside down."""
+        size = self._image_size
+        self._context.gl_ctx.make_current()
+        self._context.render(size, size, self.model.camera(camera).id)
+        frame: np.ndarray = self._context.read_pixels(size, size)
+        self._release_context()
+        return frame
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self._context.gl_ctx.make_current()
+        del self._context, self.model, self.data, self.env._destroy_sim
+        super().close()
+
+    def _rewind(self) -> None:
+        """Put the model and its data back as the compiler left them."""
+        for fixture in self.env.fixtures:
+            body, element = self.model.body(fixture.root_body), fixture.get_obj()
+            body.pos = np.fromstring(element.get("pos", "0 0 0"), sep=" ")
+            body.quat = np.fromstring(element.get("quat", "1 0 0 0"), sep=" ")
+        self.model.site_rgba = self._site_colours  # A lit stove is a site made visible.
+        self.sim.reset()
+        # robosuite runs one pass for a new simulator and one for its renderer, and each warms the solver.
+        self.sim.forward()
+        self.sim.forward()
+        self.env.initialize_time(self.env.control_freq)
+
+    def _release_context(self) -> None:
+        """Other renderers in the process free their textures in whichever context is current."""
+        if type(self._context.gl_ctx).__name__ == "EGLGLContext":
+            from OpenGL import EGL
+
+            EGL.eglReleaseThread()
