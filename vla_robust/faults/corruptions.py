@@ -57,8 +57,9 @@ def checked_angle(value: object) -> float:
 
 
 def is_frame(value: object) -> bool:
-    is_uint8 = isinstance(value, np.ndarray) and value.dtype == np.uint8
-    return is_uint8 and np.shape(value)[2:] == (3,) and np.size(value) > 0  # type: ignore[arg-type]
+    if not isinstance(value, np.ndarray):
+        return False
+    return value.dtype == np.uint8 and value.shape[2:] == (3,) and value.size > 0
 
 
 def describe(value: object) -> str:

@@ -89,7 +89,7 @@ class Freeze(Effect):
 
 @dataclass(frozen=True)
 class Delay(Effect):
-    """Each replan sees the frame of `steps` steps earlier, or the episode's first. It holds until the next."""
+    """Each replan sees the frame of `steps` steps earlier, or the first. It holds until the next replan."""
 
     steps: int = 8
 

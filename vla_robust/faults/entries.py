@@ -139,7 +139,8 @@ def _from_function(label: str, value: object, own: Settings, options: Mapping, r
         raise InputError(f"A fault function is called as {name}({arguments}), but: {error}.") from error
     if options:
         function = partial(function, **options)
-    settings = {"cameras": FUNCTION.cameras, "schedule": parse_schedule(FUNCTION.schedule)} | run | own
+    defaults: Settings = {"cameras": FUNCTION.cameras, "schedule": parse_schedule(FUNCTION.schedule)}
+    settings = defaults | run | own
     digest = fingerprint(function)
     effects = tuple(UserFunction(name, camera, function, digest) for camera in settings["cameras"])
     return Fault(label or name, settings["schedule"], effects)

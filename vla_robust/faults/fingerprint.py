@@ -5,6 +5,7 @@ functions, classes and modules. Installed libraries count by name. Comments, lin
 memory addresses do not count, which is why a hash of the function's pickle would not do.
 """
 
+import copyreg
 import hashlib
 import inspect
 import site
@@ -58,7 +59,7 @@ def _parts(value: Any) -> list[Any]:
     if inspect.ismethod(value):
         return [value.__func__, value.__self__]
     if hasattr(value, "__wrapped__"):
-        return [value.__wrapped__]
+        return [value.__wrapped__, getattr(value, "__dict__", None)]
     return _object_parts(value)
 
 
@@ -82,8 +83,9 @@ def _object_parts(value: Any) -> list[Any]:
         value = value.detach().cpu().double().numpy()
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+    reduce = copyreg.dispatch_table.get(type(value))
     try:
-        recipe = value.__reduce_ex__(4)
+        recipe = reduce(value) if reduce else value.__reduce_ex__(4)
     except TypeError:
         # Locks, open files and the like have no state that can be read.
         return [type(value)]

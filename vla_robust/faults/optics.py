@@ -19,9 +19,12 @@ DEFOCUS = 1 / 40
 def lights_off(image: np.ndarray, severity: int, rng: Rng) -> np.ndarray:
     """Linear light × 0.05^(severity / 5), then shot noise, read noise, gamma and rounding."""
     light = (np.arange(256) / 255) ** GAMMA * LIGHT_AT_SEVERITY_5 ** (severity / 5)
-    electrons = rng.normal(0, READ_NOISE_ELECTRONS, image.shape)
-    electrons += rng.poisson((light * ELECTRONS_AT_WHITE)[image])
-    return np.rint(255 * np.clip(electrons / ELECTRONS_AT_WHITE, 0, 1) ** (1 / GAMMA)).astype(np.uint8)
+    mean = (light * ELECTRONS_AT_WHITE).astype(np.float32)
+    # One normal draw stands for both noises. Their exact sum has a skewness under 0.13 at any light.
+    spread = np.sqrt(mean + READ_NOISE_ELECTRONS**2)
+    electrons = mean[image] + spread[image] * rng.standard_normal(image.shape).astype(np.float32)
+    signal = np.clip(electrons / ELECTRONS_AT_WHITE, 0, 1)
+    return np.rint(255 * signal ** (1 / GAMMA)).astype(np.uint8)
 
 
 def camera_cover(image: np.ndarray, severity: int, rng: Rng) -> np.ndarray:

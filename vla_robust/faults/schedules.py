@@ -71,7 +71,7 @@ def _parse_term(term: str) -> tuple[str, tuple[float, ...]]:
     if name not in ONSETS | COURSES:
         raise unknown("schedule", name, ONSETS | COURSES)
     defaults = (ONSETS | COURSES)[name]
-    values = given or list(defaults.values())
+    values: list[object] = [*(given or defaults.values())]
     if len(values) != len(defaults) or None in values:
         form = ":".join([name, *(f"<{field}>" for field in defaults)])
         raise InputError(f"The schedule {term!r} has the wrong count of numbers. Write {form}.")
