@@ -1,0 +1,40 @@
+"""One interface over LeRobot policies: describe, load, start from scratch and export."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vla_robust.policies.base import Encoding, Policy
+    from vla_robust.policies.export import export_policy
+    from vla_robust.policies.info import PolicyInfo, check_compatible, describe_policy
+    from vla_robust.policies.loading import load_policy
+    from vla_robust.policies.scratch import new_policy
+
+__all__ = [
+    "Encoding",
+    "Policy",
+    "PolicyInfo",
+    "check_compatible",
+    "describe_policy",
+    "export_policy",
+    "load_policy",
+    "new_policy",
+]
+
+_MODULES = {
+    "Encoding": "base",
+    "Policy": "base",
+    "PolicyInfo": "info",
+    "check_compatible": "info",
+    "describe_policy": "info",
+    "export_policy": "export",
+    "load_policy": "loading",
+    "new_policy": "scratch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use: LeRobot takes seconds to load, and a mistyped path should not wait for it."""
+    if name in _MODULES:
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,206 @@
+"""The one interface over a LeRobot policy and its two processors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import fields
+from typing import Any, ClassVar
+
+import draccus
+import torch
+from lerobot.processor import DeviceProcessorStep, RenameObservationsProcessorStep
+from lerobot.utils.constants import ACTION, OBS_STATE
+from torch import Tensor, nn
+
+from vla_robust.errors import InputError, unknown
+from vla_robust.policies.cameras import UNUSED
+from vla_robust.policies.contract import Contract
+from vla_robust.policies.families import COMPONENTS
+
+
+class Encoding:
+    """A batch of observations, as a family's action expert reads it. Sampling leaves it unchanged."""
+
+
+class Policy(nn.Module, ABC):
+    """Raw frames, state and instruction in; chunks out. A family supplies the abstract methods.
+
+    B is the batch, H the chunk size and A the action width. Frames map a role to floats in 0..1,
+    B × 3 × height × width. The state is B × its width, in the robot's units.
+    """
+
+    config_class: ClassVar[Any]
+    optional_cameras: ClassVar[bool] = False
+    """Whether a camera slot may stay empty."""
+    pads_state: ClassVar[bool] = False
+    """Whether the model takes a state of another width than its config declares."""
+    batch_size: ClassVar[int]
+    """A batch size that suits training this family."""
+
+    def __init__(self, lerobot: nn.Module, preprocessor: Any, postprocessor: Any, contract: Contract) -> None:
+        super().__init__()
+        self.lerobot: Any = lerobot
+        self.preprocessor = preprocessor
+        self.postprocessor = postprocessor
+        self.contract = contract
+        self.cameras = {role: key for role, key in contract.slots.items() if not role.startswith(UNUSED)}
+        """Role to the policy's key."""
+        renames = [step for step in preprocessor.steps if isinstance(step, RenameObservationsProcessorStep)]
+        aliases = {key: alias for step in renames for alias, key in step.rename_map.items()}
+        self.inputs = {role: aliases.get(key, key) for role, key in self.cameras.items()}
+        """Role to the key that the preprocessor takes."""
+
+    @classmethod
+    def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:
+        """The family's LeRobot config from JSON-like `entries`, which came from `origin`."""
+        names = [field.name for field in fields(cls.config_class)]
+        for name in entries:
+            if name not in names:
+                raise unknown(f"setting in {origin}:", name, names)
+        try:
+            return draccus.decode(cls.config_class, {**entries, "device": "cpu", "trust_remote_code": False})
+        except (draccus.utils.DraccusException, ValueError, NotImplementedError) as error:
+            raise InputError(
+                f"LeRobot refuses {origin}: {error.__cause__ or error} Mend that entry."
+            ) from error
+
+    @classmethod
+    def check_features(cls, config: Any) -> None:
+        """Refuse a new config whose inputs or outputs the family cannot take."""
+        config.validate_features()
+
+    @classmethod
+    @abstractmethod
+    def build(cls, config: Any, *, pretrained_backbone: bool) -> nn.Module:
+        """The LeRobot policy, with random weights except for a backbone that is asked for."""
+
+    @property
+    def config(self) -> Any:
+        return self.lerobot.config
+
+    @property
+    def family(self) -> str:
+        return self.config.type
+
+    @property
+    def chunk_size(self) -> int:
+        return self.config.chunk_size
+
+    @property
+    def action_dim(self) -> int:
+        return self.config.action_feature.shape[0]
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    @abstractmethod
+    def noise_shape(self) -> tuple[int, int]:
+        """The shape of one sample's flow noise, which may be wider than its chunk."""
+
+    def encode(self, frames: Mapping[str, Tensor], state: Tensor, instructions: Sequence[str]) -> Encoding:
+        """Preprocess and encode, differentiably down to the pixels. Spare cameras are ignored."""
+        return self._encode(self.preprocess(frames, state, instructions))
+
+    def sample(self, encoding: Encoding, noise: Tensor) -> Tensor:
+        """Normalised chunks, B × H × A, from noise of B × `noise_shape`.
+
+        An encoding of one observation serves any number of noise samples.
+        """
+        if noise.shape[1:] != self.noise_shape:
+            raise InputError(f"The noise is {tuple(noise.shape)}. Give batch × {self.noise_shape}.")
+        return self._sample(encoding, noise.to(self.device, torch.float32))
+
+    def to_robot(self, chunk: Tensor) -> Tensor:
+        """Normalised actions, ... × A, in the robot's units and on the CPU."""
+        return self.postprocessor(chunk.float())
+
+    def loss(
+        self,
+        frames: Mapping[str, Tensor],
+        state: Tensor,
+        instructions: Sequence[str],
+        actions: Tensor,
+        *,
+        is_pad: Tensor | None = None,
+        generator: torch.Generator,
+    ) -> Tensor:
+        """The family's own training loss for `actions`, B × H × A in the robot's units.
+
+        `is_pad`, B × H, marks steps that do not count. The noise and then the flow time are drawn
+        from `generator`, which is on the CPU so that every device sees the same numbers.
+        """
+        batch = self.preprocess(frames, state, instructions, actions)
+        if is_pad is not None:
+            batch[f"{ACTION}_is_pad"] = is_pad.to(self.device)
+        noise = torch.randn(len(actions), *self.noise_shape, generator=generator)
+        time = self._flow_time(torch.rand(len(actions), generator=generator))
+        return self.lerobot(batch, noise=noise.to(self.device), time=time.to(self.device))[0]
+
+    def preprocess(
+        self,
+        frames: Mapping[str, Tensor],
+        state: Tensor,
+        instructions: Sequence[str],
+        actions: Tensor | None = None,
+    ) -> dict[str, Any]:
+        """The batch that the LeRobot policy takes."""
+        if isinstance(instructions, str) or len(instructions) != len(state):
+            raise InputError(
+                f"Give a list of {len(state)} instructions, one per state, not {instructions!r}."
+            )
+        batch: dict[str, Any] = {OBS_STATE: state.float(), "task": list(instructions)}
+        for role, key in self.inputs.items():
+            if role not in frames:
+                raise InputError(f"The policy needs the {role} camera, and got only: {', '.join(frames)}.")
+            frame = frames[role]
+            if not frame.is_floating_point() or frame.ndim != 4 or frame.shape[:2] != (len(state), 3):
+                raise InputError(
+                    f"The {role} frames are {frame.dtype} of shape {tuple(frame.shape)}. "
+                    f"Give floats in 0..1 of shape ({len(state)}, 3, height, width)."
+                )
+            batch[key] = frame.float()
+        if actions is not None:
+            batch[ACTION] = actions.float()
+        # Processors are not modules, so they do not follow `to(device)` by themselves.
+        self.preprocessor.steps = steps_on(self.preprocessor.steps, self.device)
+        return self.preprocessor(batch)
+
+    @abstractmethod
+    def components(self) -> dict[str, list[nn.Module]]:
+        """The modules of `vision`, `vlm` and `expert`. Every parameter is in exactly one of them."""
+
+    def idle_modules(self) -> list[nn.Module]:
+        """Modules that no action depends on, and that therefore never train."""
+        return []
+
+    def set_trainable(self, components: Collection[str]) -> None:
+        """Train these components and freeze the rest, whatever the checkpoint's own flags say."""
+        for name in components:
+            if name not in COMPONENTS:
+                raise unknown("component", name, COMPONENTS)
+        for name, modules in self.components().items():
+            for module in modules:
+                module.requires_grad_(name in components)
+        for module in self.idle_modules():
+            module.requires_grad_(False)
+
+    @abstractmethod
+    def _encode(self, batch: dict[str, Any]) -> Encoding: ...
+
+    @abstractmethod
+    def _sample(self, encoding: Any, noise: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def _flow_time(self, uniform: Tensor) -> Tensor:
+        """Turn uniform draws into the family's distribution of training times."""
+
+
+def steps_on(steps: Sequence[Any], device: torch.device) -> list[Any]:
+    """The same processor steps, sending their tensors to `device`."""
+    return [
+        DeviceProcessorStep(str(device), step.float_dtype)
+        if isinstance(step, DeviceProcessorStep) and step.tensor_device != device
+        else step
+        for step in steps
+    ]

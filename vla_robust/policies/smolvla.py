@@ -1,0 +1,136 @@
+"""SmolVLA: a SmolVLM2 backbone whose keys and values a flow-matching expert reads."""
+
+import contextlib
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from lerobot.policies.common.flow_matching import euler_integrate
+from lerobot.policies.common.vla_utils import make_att_2d_masks
+from lerobot.policies.smolvla.configuration_smolvla import SmolVLAConfig
+from lerobot.policies.smolvla.modeling_smolvla import SmolVLAPolicy
+from lerobot.utils.constants import OBS_LANGUAGE_ATTENTION_MASK, OBS_LANGUAGE_TOKENS
+from torch import Tensor, nn
+from transformers import DynamicCache
+
+from vla_robust.errors import InputError
+from vla_robust.policies.base import Encoding, Policy
+from vla_robust.policies.sources import first_line
+
+
+@dataclass(frozen=True)
+class Prefix(Encoding):
+    layers: list[tuple[Tensor, Tensor]]
+    """Each VLM layer's keys and values: B × heads × tokens × width."""
+    present: Tensor
+    """B × tokens; False for padding."""
+
+
+class SmolVLA(Policy):
+    config_class = SmolVLAConfig
+    optional_cameras = True
+    pads_state = True
+    batch_size = 8
+
+    @classmethod
+    def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:
+        # The checkpoint holds the backbone's weights, and compiling is for the run to decide.
+        config = super().configure({**entries, "load_vlm_weights": False, "compile_model": False}, origin)
+        if config.adapt_to_pi_aloha:
+            raise InputError(
+                f"{origin} sets adapt_to_pi_aloha, whose joint conversions are not supported. "
+                "Use a checkpoint that was trained without it."
+            )
+        return config
+
+    @classmethod
+    def check_features(cls, config: Any) -> None:
+        for what, feature in (("state", config.robot_state_feature), ("action", config.action_feature)):
+            width, limit = feature.shape[0], getattr(config, f"max_{what}_dim")
+            if width > limit:
+                raise InputError(
+                    f"The dataset's {what} has {width} entries, more than SmolVLA's max_{what}_dim={limit}. "
+                    "Raise that entry of the new policy's config."
+                )
+
+    @classmethod
+    def build(cls, config: Any, *, pretrained_backbone: bool) -> nn.Module:
+        config.load_vlm_weights = pretrained_backbone
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):  # LeRobot prints as it builds.
+                policy = SmolVLAPolicy(config)
+        except OSError as error:
+            raise InputError(
+                f"Cannot open SmolVLA's backbone {config.vlm_model_name!r} ({first_line(error)}). Set "
+                "vlm_model_name in the policy's config to the backbone's Hub name or present folder."
+            ) from error
+        config.load_vlm_weights = False
+        # Under these flags `train()` would put the VLM back into evaluation mode. `set_trainable` decides.
+        policy.model.vlm_with_expert.freeze_vision_encoder = False
+        policy.model.vlm_with_expert.train_expert_only = False
+        return policy
+
+    @property
+    def noise_shape(self) -> tuple[int, int]:
+        return self.chunk_size, self.config.max_action_dim
+
+    def components(self) -> dict[str, list[nn.Module]]:
+        model = self.lerobot.model
+        vlm = model.vlm_with_expert.vlm
+        return {
+            "vision": [vlm.model.vision_model, vlm.model.connector],
+            "vlm": [vlm.model.text_model, vlm.lm_head, model.state_proj],
+            "expert": [
+                model.vlm_with_expert.lm_expert,
+                model.action_in_proj,
+                model.action_out_proj,
+                model.action_time_mlp_in,
+                model.action_time_mlp_out,
+            ],
+        }
+
+    def idle_modules(self) -> list[nn.Module]:
+        """All that comes after the last keys and values that the expert reads."""
+        both = self.lerobot.model.vlm_with_expert
+        text = both.vlm.model.text_model
+        index = (both.num_expert_layers - 1) * (both.num_vlm_layers // both.num_expert_layers)
+        last = text.layers[index]
+        after_keys = [last.self_attn.q_proj, last.self_attn.o_proj, last.post_attention_layernorm, last.mlp]
+        tied = both.vlm.lm_head.weight is text.embed_tokens.weight
+        return [*after_keys, *text.layers[index + 1 :], text.norm, *([] if tied else [both.vlm.lm_head])]
+
+    def _encode(self, batch: dict[str, Any]) -> Prefix:
+        model = self.lerobot.model
+        tokens, present, blocks = model.embed_prefix(
+            *self.lerobot.prepare_images(batch),
+            batch[OBS_LANGUAGE_TOKENS],
+            batch[OBS_LANGUAGE_ATTENTION_MASK],
+            state=self.lerobot.prepare_state(batch),
+        )
+        _, cache = model.vlm_with_expert.forward(
+            attention_mask=make_att_2d_masks(present, blocks),
+            position_ids=torch.cumsum(present, dim=1) - 1,
+            inputs_embeds=[tokens, None],
+            use_cache=True,
+        )
+        return Prefix([(layer.keys, layer.values) for layer in cache.layers], present)
+
+    def _sample(self, encoding: Prefix, noise: Tensor) -> Tensor:
+        def expanded(tensor: Tensor) -> Tensor:
+            return tensor.expand(len(noise), *tensor.shape[1:])
+
+        # Denoising appends to the cache and crops it again in place, so each call gets its own.
+        cache = DynamicCache()
+        for index, (keys, values) in enumerate(encoding.layers):
+            cache.update(expanded(keys), expanded(values), index)
+
+        def velocity(actions: Tensor, time: Tensor) -> Tensor:
+            return self.lerobot.model.denoise_step(expanded(encoding.present), cache, actions, time)
+
+        return euler_integrate(velocity, noise, self.config.num_steps)[..., : self.action_dim]
+
+    def _flow_time(self, uniform: Tensor) -> Tensor:
+        """0.001 + 0.999 Beta(1.5, 1), through the inverse of its distribution function t^1.5."""
+        return 0.001 + 0.999 * uniform ** (1 / 1.5)
