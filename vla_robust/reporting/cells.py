@@ -1,0 +1,107 @@
+"""What one arm did under one fault."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from vla_robust.metrics.aggregates import (
+    NAMES,
+    PhysicalIndicators,
+    SuccessRate,
+    TaskProgress,
+    indicator_vector,
+)
+from vla_robust.metrics.statistics import wilson
+from vla_robust.reporting.runs import Row
+from vla_robust.reporting.study import Arm, Condition, Episode
+
+SCOPES = ("episode", "window")
+_GAP_REPLANS = range(-6, 11)
+
+
+class Cell:
+    """A cell's rows as arrays, in an order that does not depend on the files'. NaN is not measured."""
+
+    def __init__(self, arm: Arm, condition: Condition, rows: Mapping[Episode, Row]) -> None:
+        self.arm, self.condition = arm, condition
+        self.index = {episode: place for place, episode in enumerate(sorted(rows))}
+        self.rows = [rows[episode] for episode in self.index]
+        self.success = np.array([row["success"] for row in self.rows], float)
+        self.progress = np.array([row["progress"] for row in self.rows], float)
+        self.indicators = {
+            scope: np.array(
+                [indicator_vector(row["success"], row["indicators"][scope] or {}) for row in self.rows], float
+            )
+            for scope in SCOPES
+        }
+
+    def describe(self, clean: "Cell | None") -> dict[str, Any]:
+        """The cell's entry in the summary. `clean` is the same arm with no fault."""
+        success, progress = SuccessRate(sync_on_compute=False), TaskProgress(sync_on_compute=False)
+        success.update(self.success)
+        progress.update(self.progress)
+        low, high = wilson(int(self.success.sum()), len(self.rows))
+        windows = [row["window_steps"] for row in self.rows if row["indicators"]["window"] is not None]
+        return {
+            "arm": self.arm.label,
+            "fault": self.condition.label,
+            "episodes": len(self.rows),
+            "successes": int(self.success.sum()),
+            "success": float(success.compute()),
+            "low": low,
+            "high": high,
+            "progress": float(progress.compute()),
+            "steps": _mean(row["steps"] for row in self.rows),
+            "window_steps": _mean(windows),
+            "ended_before_fault": sum(row["fault_began"] is False for row in self.rows),
+            "gripper_never_switched": sum(row["gripper_switches"] == 0 for row in self.rows),
+            "indicators": {scope: _indicator_means(self.indicators[scope]) for scope in SCOPES},
+            "tasks": self._tasks(),
+            "gaps": self._gaps(clean),
+        }
+
+    def _tasks(self) -> list[dict[str, Any]]:
+        outcomes = defaultdict(list)
+        for row in self.rows:
+            outcomes[row["task"]].append(row["success"])
+        return [
+            {"task": task, "episodes": len(won), "successes": sum(won), "success": sum(won) / len(won)}
+            for task, won in outcomes.items()
+        ]
+
+    def _gaps(self, clean: "Cell | None") -> list[dict[str, Any]]:
+        """The mean gap by replans since the first faulty one, and at the same replans with no fault."""
+        faulted, control = defaultdict(list), defaultdict(list)
+        for episode, row in zip(self.index, self.rows, strict=True):
+            if not row["fault_began"]:
+                continue
+            first = math.ceil(row["onset"] / self.arm.settings["executed_steps"])
+            twin = clean.rows[clean.index[episode]]["gaps"] if clean and episode in clean.index else []
+            for offset in _GAP_REPLANS:
+                replan = first + offset
+                if 0 <= replan < len(row["gaps"]) and row["gaps"][replan] is not None:
+                    faulted[offset].append(row["gaps"][replan])
+                    control[offset] += twin[replan : replan + 1]
+        return [
+            {"replan": offset, "episodes": len(gaps), "gap": _mean(gaps), "clean": _mean(control[offset])}
+            for offset, gaps in sorted(faulted.items())
+        ]
+
+
+def _indicator_means(values: np.ndarray) -> dict[str, dict[str, Any]]:
+    # One rank writes the report, so it must not wait for the others.
+    metric = PhysicalIndicators(sync_on_compute=False)
+    metric.update(values)
+    means = metric.compute()
+    return {
+        name: {"mean": float(means[name]) if count else None, "episodes": count}
+        for name, count in zip(NAMES, metric.count.tolist(), strict=True)
+    }
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    measured = [value for value in values if value is not None]
+    return sum(measured) / len(measured) if measured else None

@@ -1,0 +1,40 @@
+"""How numbers and labels are written, the same in the terminal, the tables and the page."""
+
+from collections.abc import Mapping
+from typing import Any
+
+MISSING = "n/a"
+
+
+def number(value: float | None, share: bool = True, sign: str = "") -> str:
+    """A share in percent or points, or else a size to three digits. `sign="+"` always writes the sign."""
+    if value is None:
+        return MISSING
+    return f"{100 * value:{sign}z.1f}" if share else f"{value:{sign}z.3g}"
+
+
+def interval(entry: Mapping[str, Any], share: bool = True, sign: str = "") -> str:
+    return f"[{number(entry['low'], share, sign)}, {number(entry['high'], share, sign)}]"
+
+
+def rate(cell: Mapping[str, Any]) -> str:
+    return f"{number(cell['success'])} {interval(cell)}"
+
+
+def change(paired: Mapping[str, Any], share: bool = True) -> str:
+    return f"{number(paired['difference'], share, '+')} {interval(paired, share, '+')}"
+
+
+def p_value(p: float) -> str:
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def fault_of(comparison: Mapping[str, Any]) -> str:
+    return (
+        f"{len(comparison['faults'])} faults pooled" if comparison["fault"] is None else comparison["fault"]
+    )
+
+
+def one_line(text: str) -> str:
+    """Without line breaks or control codes, which would break a table or steer a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)

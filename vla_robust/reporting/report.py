@@ -1,0 +1,38 @@
+"""From run folders to a report on disk."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from vla_robust.errors import InputError
+from vla_robust.reporting.page import render_page
+from vla_robust.reporting.runs import load_run
+from vla_robust.reporting.summary import summarize
+from vla_robust.reporting.table_files import write_table
+from vla_robust.reporting.tables import build_tables
+
+
+def write_report(runs: Sequence[Path], output: Path, baseline: str | None = None) -> dict[str, Any]:
+    """Write `summary.json`, `report.html` and `tables/` under `output`, and return the summary.
+
+    Args:
+        runs: output folders of `evaluate` or `fit`.
+        baseline: the label of the arm that the others are compared with; by default the first.
+    """
+    if isinstance(runs, str | Path):
+        raise InputError(f"runs={str(runs)!r} should be a list of folders. Put it in brackets.")
+    summary = summarize([load_run(folder) for folder in runs], baseline)
+    page = render_page(summary)
+    output = Path(output).expanduser()
+    try:
+        (output / "tables").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write a report in {output}: {error.strerror}. Choose another output."
+        ) from None
+    (output / "summary.json").write_text(json.dumps(summary, indent=1) + "\n", encoding="utf-8")
+    (output / "report.html").write_text(page, encoding="utf-8")
+    for table in build_tables(summary):
+        write_table(table, output / "tables", "" if summary["finished"] else "From an unfinished run.")
+    return summary

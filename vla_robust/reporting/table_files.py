@@ -1,0 +1,81 @@
+"""Write a table as Markdown, CSV and LaTeX. Labels are the user's, and stay text in each."""
+
+import csv
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from vla_robust.reporting.formats import one_line
+from vla_robust.reporting.tables import Table
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    # After a line break, a bare [ or * would be read as its argument.
+    | {character: f"{{{character}}}" for character in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+def write_table(table: Table, folder: Path, warning: str = "") -> None:
+    """Write the three files, with `warning` after the caption. An empty table leaves none behind."""
+    markdown, values, latex = (folder / f"{table.name}.{suffix}" for suffix in ("md", "csv", "tex"))
+    if not table.records:
+        for path in (markdown, values, latex):
+            path.unlink(missing_ok=True)
+        return
+    caption = f"{table.caption} {warning}".strip()
+    markdown.write_text(_markdown(table, caption), encoding="utf-8")
+    latex.write_text(_latex(table, caption), encoding="utf-8")
+    with values.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(table.records[0])
+        writer.writerows(map(_inert, record.values()) for record in table.records)
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.
+
+    Some split cells at semicolons, so the same holds after each of those.
+    """
+    return re.sub(r'(^|;)(?=[ "]*[=+\-@])', r"\1'", one_line(value)) if isinstance(value, str) else value
+
+
+def _markdown(table: Table, caption: str) -> str:
+    def escape(text: str) -> str:
+        # Brackets make a link only when "(" follows, so intervals stay readable in the source.
+        return re.sub(r"[\\`*_|<>&~$]|(?<=\])\(", r"\\\g<0>", one_line(text))
+
+    def line(texts: Sequence[str]) -> str:
+        return f"| {' | '.join(texts)} |\n"
+
+    rule = ["---"] * table.labels + ["---:"] * (len(table.header) - table.labels)
+    head, *body = (line([*map(escape, texts)]) for texts in (table.header, *table.lines))
+    return f"{escape(caption)}\n\n{head}{line(rule)}{''.join(body)}"
+
+
+def _latex(table: Table, caption: str) -> str:
+    def line(texts: Sequence[str], labels: int) -> str:
+        cells = [one_line(text).translate(_LATEX) for text in texts]
+        cells[labels:] = [re.sub(r"(?<!e)-(?=\d)", "$-$", cell) for cell in cells[labels:]]
+        return " & ".join(cells) + r" \\"
+
+    columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
+    lines = [
+        f"% {one_line(caption)} Needs the booktabs package.",
+        rf"\begin{{tabular}}{{{columns}}}",
+        r"\toprule",
+        line(table.header, len(table.header)),
+        r"\midrule",
+        *(line(texts, table.labels) for texts in table.lines),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"

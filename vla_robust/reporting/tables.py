@@ -1,0 +1,137 @@
+"""The summary as tables: unrounded records for programs, and rounded lines for readers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vla_robust.reporting.formats import MISSING, change, fault_of, number, p_value, rate
+
+_Summary = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    caption: str
+    records: list[dict[str, Any]]
+    """For CSV and W&B. Shares lie in [0, 1]."""
+    header: list[str]
+    lines: list[list[str]]
+    """For Markdown and LaTeX. Shares are in percent."""
+    labels: int
+    """How many columns of `lines`, from the left, hold text."""
+
+
+def build_tables(summary: _Summary) -> list[Table]:
+    """All tables, also those that this summary leaves empty."""
+    gains, baseline = [*summary["gains"], *summary["pooled"]], summary["baseline"]
+    return [
+        _success(summary),
+        _tasks(summary),
+        _indicators(summary),
+        _changes("gains", baseline, gains),
+        _verdicts("gain_verdicts", baseline, gains, summary),
+        _changes("costs", "clean", summary["costs"]),
+        _verdicts("cost_verdicts", "clean", summary["costs"], summary),
+    ]
+
+
+def _success(summary: _Summary) -> Table:
+    records = [
+        {key: value for key, value in cell.items() if not isinstance(value, dict | list)}
+        for cell in summary["cells"]
+    ]
+    arms = [arm["label"] for arm in summary["arms"]]
+    shown = {(cell["arm"], cell["fault"]): f"{rate(cell)} (n={cell['episodes']})" for cell in records}
+    lines = [
+        [fault["label"], *(shown.get((arm, fault["label"]), MISSING) for arm in arms)]
+        for fault in summary["faults"]
+    ]
+    return Table("success", "Success in %, with 95% Wilson intervals.", records, ["Fault", *arms], lines, 1)
+
+
+def _tasks(summary: _Summary) -> Table:
+    records = [
+        {"arm": cell["arm"], "fault": cell["fault"], **task}
+        for cell in summary["cells"]
+        for task in cell["tasks"]
+    ]
+    lines = [[r["fault"], r["arm"], r["task"], str(r["episodes"]), number(r["success"])] for r in records]
+    return Table("tasks", "Success by task.", records, ["Fault", "Arm", "Task", "n", "Success %"], lines, 3)
+
+
+def _indicators(summary: _Summary) -> Table:
+    records, lines = [], []
+    for cell in summary["cells"]:
+        for scope, entries in cell["indicators"].items():
+            place = {"arm": cell["arm"], "fault": cell["fault"], "scope": scope}
+            records += [place | {"indicator": name} | entry for name, entry in entries.items()]
+            means = [
+                number(entries[name]["mean"], kind["harm"]) for name, kind in summary["indicators"].items()
+            ]
+            lines.append([cell["fault"], cell["arm"], scope, number(cell["success"]), *means])
+    titles = [f"{kind['title']} ({kind['unit']})" for kind in summary["indicators"].values()]
+    caption = "Physical indicators over the whole episode and over the window after the onset."
+    return Table("indicators", caption, records, ["Fault", "Arm", "Over", "Success %", *titles], lines, 3)
+
+
+def _changes(name: str, against: str, comparisons: Sequence[_Summary]) -> Table:
+    records, lines = [], []
+    for entry in comparisons:
+        success, progress = entry["success"], entry["progress"]
+        recovered = {"recovered": entry["recovered"]} if "recovered" in entry else {}
+        records.append(
+            _place(entry, against)
+            | success
+            | {f"progress_{key}": progress[key] for key in progress}
+            | recovered
+        )
+        lines.append(
+            [
+                *(fault_of(entry), entry["arm"], str(success["pairs"]), change(success)),
+                *(p_value(success["p"]), p_value(success["p_holm"]), change(progress)),
+                *map(number, recovered.values()),
+            ]
+        )
+    header = ["Fault", "Arm", "Pairs", "Success", "p", "p (Holm)", "Progress"]
+    if any("recovered" in entry for entry in comparisons):
+        header.append("Recovered %")
+    caption = f"Paired differences from {against}, in points, with 95% intervals."
+    return Table(name, caption, records, header, lines, 2)
+
+
+def _verdicts(name: str, against: str, comparisons: Sequence[_Summary], summary: _Summary) -> Table:
+    records, lines = [], []
+    for entry in comparisons:
+        task = {f"{key}_difference": entry[key]["difference"] for key in ("success", "progress")}
+        for scope, entries in entry["indicators"].items():
+            for key, paired in entries.items():
+                if paired is None:
+                    continue
+                kind = summary["indicators"][key]
+                records.append(_place(entry, against) | {"scope": scope, "indicator": key} | paired | task)
+                lines.append(
+                    [
+                        *(fault_of(entry), entry["arm"], scope, f"{kind['title']} ({kind['unit']})"),
+                        *(str(paired["pairs"]), change(paired, kind["harm"]), p_value(paired["p_holm"])),
+                        *(paired["verdict"], *(number(value, sign="+") for value in task.values())),
+                    ]
+                )
+    header = [
+        "Fault",
+        "Arm",
+        "Over",
+        "Indicator",
+        "Pairs",
+        "Change",
+        "p (Holm)",
+        "Verdict",
+        "Success",
+        "Progress",
+    ]
+    caption = f"Indicators against {against}, beside the change in success and progress, in points."
+    return Table(name, caption, records, header, lines, 4)
+
+
+def _place(entry: _Summary, against: str) -> dict[str, Any]:
+    return {"arm": entry["arm"], "fault": fault_of(entry), "against": against}

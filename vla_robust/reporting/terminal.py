@@ -1,0 +1,70 @@
+"""The table that a command ends with."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from vla_robust.reporting.findings import clear_indicators, overall
+from vla_robust.reporting.formats import change, fault_of, number, one_line, p_value, rate
+
+_STYLES = {"better": "green", "worse": "red", "unclear": ""}
+
+
+def print_summary(summary: Mapping[str, Any], console: Console | None = None) -> None:
+    """Success for each fault and arm, with its gain on the baseline; for a single arm, the fault's cost."""
+    console = console or Console()
+    several = len(summary["arms"]) > 1
+    changes = {(entry["arm"], entry["fault"]): entry for entry in summary["gains" if several else "costs"]}
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
+    for title in ("Fault", "Arm") if several else ("Fault",):
+        table.add_column(title, overflow="fold")
+    for title in ("n", "Success %", "Gain" if several else "Change", "p (Holm)"):
+        table.add_column(title, justify="right", no_wrap=True)
+
+    def add(fault: str, arm: str, episodes: int, success: str, entry: Mapping[str, Any] | None) -> None:
+        labels = [Text(one_line(label)) for label in ((fault, arm) if several else (fault,))]
+        paired = entry["success"] if entry else None
+        gain = Text(change(paired), _STYLES[paired["verdict"]]) if paired else ""
+        table.add_row(
+            *labels, str(episodes), Text(success), gain, p_value(paired["p_holm"]) if paired else ""
+        )
+
+    previous = None
+    for cell in summary["cells"]:
+        fault, arm = cell["fault"], cell["arm"]
+        add("" if fault == previous else fault, arm, cell["episodes"], rate(cell), changes.get((arm, fault)))
+        previous = fault
+    for entry in summary["pooled"]:
+        paired = entry["success"]
+        add(
+            f"{len(entry['faults'])} pooled",
+            entry["arm"],
+            paired["pairs"],
+            number(paired["candidate"]),
+            entry,
+        )
+    console.print(table)
+    lines = ["Brackets are 95% intervals."]
+    if changes:
+        against = summary["baseline"] if several else "clean"
+        lines[0] += f" Differences are in points, paired with {against}."
+    for line in [*lines, *_verdict_lines(summary), *(f"Note: {note}" for note in summary["notes"])]:
+        console.print(Text(one_line(line)))
+
+
+def _verdict_lines(summary: Mapping[str, Any]) -> Sequence[str]:
+    lines = []
+    for entry in overall(summary):
+        found = clear_indicators(summary, entry)
+        text = ". ".join(
+            f"{verdict.capitalize()}: {', '.join(titles).lower()}"
+            for verdict, titles in found.items()
+            if titles
+        )
+        caution = ", which gets less of the task done" if entry["does_less"] else ""
+        lines.append(f"Indicators of {entry['arm']} ({fault_of(entry)}){caution}. {text or 'All unclear'}.")
+    return lines

@@ -1,0 +1,91 @@
+"""Weights & Biases, as a view of the local files. Nothing here runs unless the user asks for it."""
+
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from vla_robust.errors import InputError
+from vla_robust.reporting.formats import fault_of
+from vla_robust.reporting.tables import build_tables
+
+STEP = "trainer/global_step"
+"""The axis of every curve, under the name that Lightning's WandbLogger logs it by. W&B's own step must
+always rise, so it would drop the steps that a resumed run repeats."""
+
+
+@contextmanager
+def wandb_run(
+    output: Path,
+    config: Mapping[str, Any],
+    project: str,
+    entity: str | None = None,
+    name: str | None = None,
+) -> Iterator[Any]:
+    """A W&B run that belongs to `output`: the same folder resumes the same run.
+
+    Its id and the client's files are kept in `output/wandb/`. With WANDB_MODE=offline it needs no
+    account. For Lightning, pass it as `WandbLogger(experiment=run)`.
+    """
+    wandb = _import_wandb()
+    output = Path(output).absolute()
+    run_id = _run_id(output / "wandb" / "run_id")
+    try:
+        run = wandb.init(
+            id=run_id,
+            resume="allow",
+            reinit="create_new",
+            dir=output,
+            config=dict(config),
+            project=project,
+            entity=entity,
+            name=name or output.name,
+        )
+    except wandb.errors.Error as error:
+        raise InputError(
+            f"W&B could not start a run in project {project!r}: {error} "
+            "Run `wandb login`, or set WANDB_MODE=offline to log with no account."
+        ) from error
+    with run:
+        run.define_metric(STEP)
+        run.define_metric("*", step_metric=STEP)
+        yield run
+
+
+def log_report(run: Any, summary: Mapping[str, Any]) -> None:
+    """Log the report's tables, and put success rates and gains in the run's summary."""
+    wandb = _import_wandb()
+    tables = {
+        f"report/{table.name}": wandb.Table(
+            columns=list(table.records[0]), data=[list(record.values()) for record in table.records]
+        )
+        for table in build_tables(summary)
+        if table.records
+    }
+    run.log(tables)
+    run.summary.update(
+        {"finished": summary["finished"], "notes": summary["notes"]}
+        | {f"success/{cell['arm']}/{cell['fault']}": cell["success"] for cell in summary["cells"]}
+        | {
+            f"gain/{entry['arm']}/{fault_of(entry)}": entry["success"]["difference"]
+            for entry in (*summary["gains"], *summary["pooled"])
+        }
+    )
+
+
+def _run_id(path: Path) -> str:
+    if path.is_file() and (kept := path.read_text(encoding="utf-8-sig").strip()):
+        return kept
+    path.parent.mkdir(parents=True, exist_ok=True)
+    run_id = secrets.token_hex(6)  # Not from a seeded generator: equal seeds must not share a run.
+    path.write_text(run_id + "\n", encoding="utf-8")
+    return run_id
+
+
+def _import_wandb() -> Any:
+    try:
+        import wandb
+    except ImportError:
+        raise InputError("Logging to W&B needs the wandb package. Install `vla_robust[wandb]`.") from None
+    return wandb
