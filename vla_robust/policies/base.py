@@ -6,8 +6,15 @@ from dataclasses import fields
 from typing import Any, ClassVar
 
 import draccus
+import numpy as np
 import torch
-from lerobot.processor import DeviceProcessorStep, RenameObservationsProcessorStep
+from lerobot.processor import (
+    DeviceProcessorStep,
+    NormalizerProcessorStep,
+    RenameObservationsProcessorStep,
+    batch_to_transition,
+    transition_to_batch,
+)
 from lerobot.utils.constants import ACTION, OBS_STATE
 from torch import Tensor, nn
 
@@ -48,6 +55,8 @@ class Policy(nn.Module, ABC):
         aliases = {key: alias for step in renames for alias, key in step.rename_map.items()}
         self.inputs = {role: aliases.get(key, key) for role, key in self.cameras.items()}
         """Role to the key that the preprocessor takes."""
+        normalisers = [step for step in preprocessor.steps if isinstance(step, NormalizerProcessorStep)]
+        self._normaliser = normalisers[0] if normalisers else NormalizerProcessorStep({}, {})
 
     @classmethod
     def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:
@@ -86,6 +95,13 @@ class Policy(nn.Module, ABC):
         return self.config.chunk_size
 
     @property
+    def state_dim(self) -> int:
+        """From the statistics, if there are any: fine-tunes keep the width that their base model declared."""
+        statistics = self._normaliser.stats.get(OBS_STATE, {})
+        sizes = [np.size(values) for name, values in statistics.items() if name != "count"]
+        return sizes[0] if sizes else self.config.robot_state_feature.shape[0]
+
+    @property
     def action_dim(self) -> int:
         return self.config.action_feature.shape[0]
 
@@ -110,6 +126,10 @@ class Policy(nn.Module, ABC):
         if noise.shape[1:] != self.noise_shape:
             raise InputError(f"The noise is {tuple(noise.shape)}. Give batch × {self.noise_shape}.")
         return self._sample(encoding, noise.to(self.device, torch.float32))
+
+    def normalise(self, key: str, values: Tensor) -> Tensor:
+        """States or actions, as LeRobot's `key` says, from the robot's units to the policy's."""
+        return transition_to_batch(self._normaliser(batch_to_transition({key: values.float()})))[key]
 
     def to_robot(self, chunk: Tensor) -> Tensor:
         """Normalised actions, ... × A, in the robot's units and on the CPU."""
@@ -149,6 +169,8 @@ class Policy(nn.Module, ABC):
             raise InputError(
                 f"Give a list of {len(state)} instructions, one per state, not {instructions!r}."
             )
+        if state.shape[1:] != (self.state_dim,):
+            raise InputError(f"The state is {tuple(state.shape)}. The policy takes batch × {self.state_dim}.")
         batch: dict[str, Any] = {OBS_STATE: state.float(), "task": list(instructions)}
         for role, key in self.inputs.items():
             if role not in frames:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -43,5 +44,7 @@ def export_policy(policy: Policy, folder: str | Path) -> Path:
             portable.steps = steps_on(processor.steps, torch.device("cpu"))
             portable.save_pretrained(draft, config_filename=name)
         policy.contract.save(draft)
+        for file in draft.glob("*.safetensors"):  # They are written for their owner alone.
+            shutil.copymode(draft / CONFIG, file)
         draft.replace(folder)
     return folder

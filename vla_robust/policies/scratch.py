@@ -19,6 +19,9 @@ from vla_robust.policies.families import family_class
 from vla_robust.policies.processors import NEEDED_STATISTICS
 from vla_robust.seeding import keyed_seed
 
+STD_FLOOR = 1e-4
+"""LeRobot would divide an entry that never varied by 1e-8, and so blow up its rounding errors."""
+
 
 def new_policy(
     family: str,
@@ -38,8 +41,14 @@ def new_policy(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(keyed_seed(seed, "weights"))
         model = adapter.build(config, pretrained_backbone=True)
-    features = [key for key in (*config.input_features, ACTION) if key in metadata.stats]
-    pre, post = make_pre_post_processors(config, dataset_stats={key: metadata.stats[key] for key in features})
+    statistics = {
+        key: {
+            name: np.maximum(value, STD_FLOOR) if name == "std" else value for name, value in entries.items()
+        }
+        for key, entries in metadata.stats.items()
+        if key in (*config.input_features, ACTION)
+    }
+    pre, post = make_pre_post_processors(config, dataset_stats=statistics)
     return adapter(model, pre, post, contract).float().eval()
 
 

@@ -1,0 +1,36 @@
+"""Training on LeRobot datasets: LightningModules, a data module, and a whole run in one call."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vla_robust.training.blackout import BlackoutModule
+    from vla_robust.training.data import Demonstrations
+    from vla_robust.training.module import FinetuneModule
+    from vla_robust.training.run import check_training, train
+    from vla_robust.training.settings import TrainingSettings
+
+__all__ = [
+    "BlackoutModule",
+    "Demonstrations",
+    "FinetuneModule",
+    "TrainingSettings",
+    "check_training",
+    "train",
+]
+
+_MODULES = {
+    "BlackoutModule": "blackout",
+    "Demonstrations": "data",
+    "FinetuneModule": "module",
+    "TrainingSettings": "settings",
+    "check_training": "run",
+    "train": "run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that reading the settings loads no torch."""
+    if name in _MODULES:
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

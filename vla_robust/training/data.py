@@ -1,0 +1,127 @@
+"""A LeRobot dataset as a Lightning data module."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from lerobot.utils.constants import ACTION, OBS_STATE
+from lightning import LightningDataModule, Trainer
+from torch.utils.data import DataLoader
+
+from vla_robust.errors import InputError
+from vla_robust.policies.base import Policy
+from vla_robust.policies.cameras import match_cameras
+from vla_robust.policies.scratch import colour_cameras
+from vla_robust.training.decoding import frame_shape
+from vla_robust.training.order import batch_rows
+from vla_robust.training.samples import Batch, DiskSamples, MemorySamples
+from vla_robust.training.settings import TrainerSettings, check_range
+from vla_robust.training.source import DatasetSource, open_dataset
+
+_FAR = 10
+
+
+class Demonstrations(LightningDataModule):
+    """Batches for `policy` from a LeRobot v3 dataset, image or video.
+
+    A batch depends on the seed and the trainer's step alone, so a resumed run continues exactly.
+
+    Args:
+        source: a folder or a Hub name.
+        batch_size: per process. Unset, the policy's family chooses.
+        cameras: role to the dataset's camera, where the names do not speak for themselves.
+        memory_gb: if the decoded frames fit in this much, they are decoded once. Otherwise `workers`
+            processes decode each batch.
+    """
+
+    def __init__(
+        self,
+        source: str | Path | DatasetSource,
+        policy: Policy,
+        *,
+        batch_size: int | None = None,
+        cameras: Mapping[str, str] | None = None,
+        seed: int = 0,
+        memory_gb: float = TrainerSettings.memory_gb,
+        workers: int = TrainerSettings.workers,
+    ) -> None:
+        super().__init__()
+        check_range("batch_size", batch_size, 1)
+        self.source = source if isinstance(source, DatasetSource) else open_dataset(source)
+        metadata = self.source.metadata
+        self.cameras = match_cameras(policy.inputs, colour_cameras(metadata), cameras)
+        """Role to the dataset's key. Batches carry the policy's keys."""
+        _check_fit(policy, self.source)
+        self.batch_size = batch_size or policy.batch_size
+        self.seed = seed
+        pixels = sum(math.prod(frame_shape(metadata, key)) for key in self.cameras.values())
+        self.in_memory = pixels * metadata.total_frames <= memory_gb * 1e9
+        self.workers = 0 if self.in_memory else workers
+        self._keys = {policy.inputs[role]: key for role, key in self.cameras.items()}
+        self._chunk_size = policy.chunk_size
+
+    @cached_property
+    def samples(self) -> MemorySamples | DiskSamples:
+        """Indexed by a tensor of frame numbers, it gives their batch."""
+        self.source.fetch()
+        reader = MemorySamples if self.in_memory else DiskSamples
+        return reader(self.source.metadata, self._keys, self._chunk_size)
+
+    def train_dataloader(self) -> "Epoch":
+        if self.trainer is None:
+            raise InputError(
+                "The batches follow a Trainer's step. Pass this to `fit`, or index its `samples`."
+            )
+        return Epoch(self.samples, self, self.trainer)
+
+
+def _check_fit(policy: Policy, source: DatasetSource) -> None:
+    """Refuse other widths. Warn of data far outside the policy's statistics, which training keeps."""
+    metadata = source.metadata
+    for key, width in ((OBS_STATE, policy.state_dim), (ACTION, policy.action_dim)):
+        if source.width(key) != width:
+            raise InputError(
+                f"The policy's {key} has {width} entries, and that of the dataset {metadata.root} has "
+                f"{source.width(key)}. Use data from the robot that the policy was trained on."
+            )
+        stats = (metadata.stats or {}).get(key, {})
+        if "mean" in stats and "std" in stats:
+            typical = torch.tensor(stats["mean"] + np.outer([-1, 1], stats["std"]), dtype=torch.float32)
+            reach = policy.normalise(key, typical).abs().amax(dim=0)
+            if reach.max() > _FAR:
+                warnings.warn(
+                    f"Entry {reach.argmax()} of the dataset's {key} is typically {reach.max():.3g} after the "
+                    "policy's normalisation, where about 1 is usual. Check that the dataset has the units "
+                    "and conventions that the policy was trained on.",
+                    stacklevel=3,
+                )
+
+
+@dataclass
+class Epoch:
+    """About one pass over the data, from wherever the trainer stands. It shards itself across processes."""
+
+    samples: MemorySamples | DiskSamples
+    data: Demonstrations
+    trainer: Trainer
+
+    def __len__(self) -> int:
+        """Whole optimizer steps, so that none is made from fewer samples than the others."""
+        accumulated = self.trainer.accumulate_grad_batches
+        per_step = self.data.batch_size * accumulated * self.trainer.world_size
+        return math.ceil(self.data.source.metadata.total_frames / per_step) * accumulated
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A generator, so that the step is read at the first batch: after a checkpoint has restored it.
+        data, trainer = self.data, self.trainer
+        first = trainer.global_step * trainer.accumulate_grad_batches
+        numbers = (n * trainer.world_size + trainer.global_rank for n in range(first, first + len(self)))
+        rows = (batch_rows(n, data.batch_size, data.source.metadata.total_frames, data.seed) for n in numbers)
+        yield from DataLoader(
+            self.samples, batch_size=None, sampler=rows, num_workers=data.workers, generator=torch.Generator()
+        )

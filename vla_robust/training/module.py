@@ -1,0 +1,159 @@
+"""The one training step. A method overrides `degrade` and nothing else."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from lerobot.utils.constants import ACTION, OBS_STATE
+from lightning import LightningModule
+from torch import Tensor
+
+from vla_robust.errors import InputError
+from vla_robust.policies.base import Policy
+from vla_robust.policies.cameras import match_cameras
+from vla_robust.policies.families import COMPONENTS
+from vla_robust.policies.lora import add_lora
+from vla_robust.seeding import keyed_rng, keyed_seed
+from vla_robust.training.samples import IS_PAD, Batch
+from vla_robust.training.settings import LoraSettings, OptimizerSettings, check_components
+
+
+class FinetuneModule(LightningModule):
+    """Trains `policy` in place on its own loss, with its normalisation statistics left as they are.
+
+    Batches are LeRobot's, with a chunk of actions for each frame. Every random draw is keyed by `seed`
+    and the step, so two methods with one seed see the same noise, and a resumed run continues exactly.
+
+    Args:
+        train: the components that train.
+        cameras: role to the batch's camera, where the names do not speak for themselves.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        *,
+        train: Sequence[str] = COMPONENTS,
+        optimizer: OptimizerSettings | None = None,
+        lora: LoraSettings | None = None,
+        cameras: Mapping[str, str] | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        check_components(train)
+        # Most of a small update is lost when it is added to a bf16 weight.
+        self.policy = policy.float().train()
+        policy.set_trainable(train)
+        self.lora = lora or LoraSettings()
+        if self.lora.rank:
+            add_lora(policy, self.lora.rank, self.lora.alpha or self.lora.rank, seed)
+        self.settings = optimizer or OptimizerSettings()
+        self.preset = policy.config.get_optimizer_preset()
+        self.cameras = cameras
+        self.seed = seed
+
+    def degrade(self, frames: dict[str, Tensor], rng: np.random.Generator) -> dict[str, Tensor]:
+        """What the policy sees of a batch's raw frames (role to B × 3 × height × width, in 0..1)."""
+        return frames
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+        draw = (
+            self.seed,
+            self.global_step,
+            batch_index % self.trainer.accumulate_grad_batches,
+            self.global_rank,
+        )
+        self._check_shapes(batch)
+        frames = self.degrade(self._frames(batch), keyed_rng(*draw, "degrade"))
+        loss = self.policy.loss(
+            frames,
+            batch[OBS_STATE].flatten(1),
+            batch["task"],
+            batch[ACTION],
+            is_pad=batch.get(IS_PAD),
+            generator=torch.Generator().manual_seed(keyed_seed(*draw, "flow")),
+        )
+        if not torch.isfinite(loss):
+            raise InputError(
+                f"The loss is {loss.item()} at step {self.global_step + 1}, so training stopped. Lower "
+                "optimizer.lr, or use trainer.precision=32-true."
+            )
+        rate = self.trainer.optimizers[0].param_groups[0]["lr"]
+        self.log("train/loss", loss, prog_bar=True, batch_size=len(batch[ACTION]))
+        self.log("train/lr", rate)
+        return loss
+
+    def on_fit_start(self) -> None:
+        self.policy.train()  # Lightning keeps the mode that it finds, and an evaluation may have set it.
+        self.print(self.describe())
+
+    def describe(self) -> str:
+        """What trains, component by component."""
+        how = f"LoRA of rank {self.lora.rank}" if self.lora.rank else "in full"
+        lines = [f"What trains in this {self.policy.family} policy ({how}):"]
+        for name, modules in self.policy.components().items():
+            parameters = {parameter for module in modules for parameter in module.parameters()}
+            trained = sum(parameter.numel() for parameter in parameters if parameter.requires_grad)
+            total = sum(parameter.numel() for parameter in parameters)
+            lines.append(f"  {name:<7}{f'{trained:,}' if trained else 'frozen: 0'} of {total:,} parameters")
+        return "\n".join(lines)
+
+    def configure_optimizers(self) -> Any:
+        settings, preset = self.settings, self.preset
+        optimizer = torch.optim.AdamW(
+            [parameter for parameter in self.parameters() if parameter.requires_grad],
+            lr=settings.lr or preset.lr,
+            betas=preset.betas,
+            eps=preset.eps,
+            weight_decay=preset.weight_decay if settings.weight_decay is None else settings.weight_decay,
+            # A fused step undoes fp16's loss scale itself, so clipping would see scaled gradients.
+            fused=self.trainer.precision != "16-mixed",
+        )
+        steps = self.trainer.estimated_stepping_batches
+        if not 0 < steps < math.inf:
+            raise InputError("The learning rate's schedule needs an end. Give the Trainer max_steps.")
+        scheduler = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: rate_factor(step, int(steps), settings.warmup, settings.final_lr_ratio)
+        )
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Any,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        """The Trainer's own limit, if it has one, comes before the settings' and the preset's."""
+        limits = (gradient_clip_val, self.settings.clip_norm, self.preset.grad_clip_norm)
+        limit = next(limit for limit in limits if limit is not None)
+        if limit:
+            by_value = gradient_clip_algorithm == "value"
+            clip = torch.nn.utils.clip_grad_value_ if by_value else torch.nn.utils.clip_grad_norm_
+            clip(optimizer.param_groups[0]["params"], limit, foreach=self.device.type != "mps")
+
+    def _frames(self, batch: Batch) -> dict[str, Tensor]:
+        keys = [key for key, value in batch.items() if isinstance(value, Tensor) and value.ndim >= 4]
+        frames = {}
+        for role, key in match_cameras(self.policy.inputs, keys, self.cameras, setting="cameras").items():
+            frame = batch[key].squeeze(1).contiguous(memory_format=torch.channels_last)
+            frames[role] = frame.float().div_(255) if frame.dtype == torch.uint8 else frame
+        return frames
+
+    def _check_shapes(self, batch: Batch) -> None:
+        chunk = (self.policy.chunk_size, self.policy.action_dim)
+        if batch[ACTION].shape[1:] != chunk:
+            raise InputError(
+                f"The batch's actions are {tuple(batch[ACTION].shape)}, and the policy needs batch × {chunk}. "
+                f"Open the dataset with delta_timestamps={{'action': [i / fps for i in range({chunk[0]})]}}."
+            )
+
+
+def rate_factor(step: int, steps: int, warmup: float, final: float) -> float:
+    """The share of the peak rate for `step`, counted from 0: a linear rise, then half a cosine to `final`."""
+    rising = round(warmup * steps)
+    if step < rising:
+        return (step + 1) / rising
+    done = min(1.0, (step - rising) / max(1, steps - rising))
+    return final + (1 - final) * (1 + math.cos(math.pi * done)) / 2

@@ -1,0 +1,186 @@
+"""A whole training run: check the inputs, train or resume, export."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lerobot.utils.constants import ACTION, OBS_STATE
+from lightning import Callback, Trainer
+from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
+from vla_robust.errors import InputError
+from vla_robust.policies.base import Policy
+from vla_robust.policies.cameras import match_cameras
+from vla_robust.policies.export import export_policy
+from vla_robust.policies.info import PolicyInfo, check_compatible, describe_policy
+from vla_robust.policies.loading import load_policy
+from vla_robust.policies.lora import require_peft
+from vla_robust.policies.scratch import action_names, colour_cameras, new_policy, plan_policy
+from vla_robust.training.blackout import BlackoutModule, losable_roles
+from vla_robust.training.data import Demonstrations
+from vla_robust.training.module import FinetuneModule
+from vla_robust.training.progress import StepProgress
+from vla_robust.training.saving import ExportEarly, SaveState
+from vla_robust.training.settings import TrainingSettings
+from vla_robust.training.source import DatasetSource, open_dataset
+
+EXPORT = "policy"
+EARLY_EXPORT = "policy_early"
+STATE = "resume.ckpt"
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    start: PolicyInfo | None
+    """The policy that training starts from; None for a new one."""
+    dataset: DatasetSource
+    cameras: dict[str, str]
+    """Role to the dataset's key."""
+
+
+def check_training(
+    settings: TrainingSettings, *, policy: str | Path | None, data: str | Path
+) -> TrainingPlan:
+    """Every check that needs neither a model nor decoded frames."""
+    _accelerator(settings)
+    if settings.lora.rank:
+        require_peft()
+    if settings.scratch.family and policy is not None:
+        raise InputError(
+            f"scratch.family={settings.scratch.family} starts a new policy, so policy={policy} would be "
+            "ignored. Leave one of them out."
+        )
+    dataset = open_dataset(data)
+    metadata, start = dataset.metadata, None
+    if settings.scratch.family:
+        given = {**(settings.cameras or {}), **(settings.data_cameras or {})}
+        cameras = dict(
+            plan_policy(settings.scratch.family, metadata, settings.scratch.config, given)[1].slots
+        )
+    else:
+        start = describe_policy(policy, settings.cameras)
+        cameras = match_cameras(start.inputs, colour_cameras(metadata), settings.data_cameras)
+        check_compatible(
+            start,
+            roles=cameras,
+            state_dim=dataset.width(OBS_STATE),
+            action_dim=dataset.width(ACTION),
+            action_names=action_names(metadata),
+            source=f"the dataset {data}",
+        )
+    if settings.blackout.probability:
+        losable_roles(cameras, settings.blackout.cameras)
+    return TrainingPlan(start, dataset, cameras)
+
+
+def train(
+    settings: TrainingSettings,
+    *,
+    policy: str | Path | None,
+    data: str | Path,
+    output: Path,
+    loggers: Sequence[Logger] = (),
+) -> Path:
+    """Train, and return `output/policy`. Called again, it resumes, or returns at once if it had finished.
+
+    The caller sees to it that `output` belongs to these very settings and inputs.
+    """
+    output = Path(output)
+    if (output / EXPORT).is_dir():
+        return output / EXPORT
+    plan = check_training(settings, policy=policy, data=data)
+    model = _starting_policy(settings, plan)
+    options: dict[str, Any] = {
+        name: getattr(settings, name) for name in ("train", "optimizer", "lora", "seed")
+    }
+    module = (
+        BlackoutModule(model, settings.blackout.probability, roles=settings.blackout.cameras, **options)
+        if settings.blackout.probability
+        else FinetuneModule(model, **options)
+    )
+    demonstrations = Demonstrations(
+        plan.dataset,
+        model,
+        batch_size=settings.trainer.batch_size,
+        cameras=plan.cameras,
+        seed=settings.seed,
+        memory_gb=settings.trainer.memory_gb,
+        workers=settings.trainer.workers,
+    )
+    state = output / STATE
+    with _quiet_lightning():
+        trainer = _trainer(settings, output, loggers)
+        trainer.fit(module, demonstrations, ckpt_path=state if state.exists() else None, weights_only=True)
+    export_policy(model, output / EXPORT)
+    state.unlink(missing_ok=True)
+    return output / EXPORT
+
+
+def _starting_policy(settings: TrainingSettings, plan: TrainingPlan) -> Policy:
+    metadata = plan.dataset.metadata
+    if plan.start is None:
+        given = {**(settings.cameras or {}), **(settings.data_cameras or {})}
+        family, config = str(settings.scratch.family), settings.scratch.config
+        return new_policy(family, metadata, config, cameras=given, seed=settings.seed)
+    policy = load_policy(plan.start.folder, cameras=settings.cameras)
+    policy.contract = replace(
+        policy.contract, action_names=action_names(metadata) or policy.contract.action_names
+    )
+    return policy
+
+
+def _trainer(settings: TrainingSettings, output: Path, loggers: Sequence[Logger]) -> Trainer:
+    chosen = settings.trainer
+    # The early export comes first: a run must not be resumable from beyond it before it exists.
+    early = [ExportEarly(output / EARLY_EXPORT, settings.early_step)] if settings.early_step else []
+    callbacks: list[Callback] = [*early, SaveState(output / STATE, chosen.checkpoint_every), StepProgress()]
+    precision: Any = chosen.precision
+    return Trainer(
+        accelerator=_accelerator(settings),
+        devices=1,
+        plugins=[LightningEnvironment()],  # One process, also inside a Slurm or MPI job.
+        precision=precision,
+        max_steps=chosen.max_steps,
+        accumulate_grad_batches=chosen.accumulate_grad_batches,
+        log_every_n_steps=min(chosen.log_every_n_steps, chosen.max_steps),
+        logger=list(loggers) or False,
+        callbacks=callbacks,
+        default_root_dir=output,
+        enable_checkpointing=False,
+        enable_model_summary=False,
+        enable_progress_bar=False,
+    )
+
+
+def _accelerator(settings: TrainingSettings) -> str:
+    asked, precision = settings.trainer.accelerator, settings.trainer.precision
+    present = {"cuda": CUDAAccelerator.is_available(), "mps": MPSAccelerator.is_available(), "cpu": True}
+    candidates = {"auto": ("cuda", "mps", "cpu"), "gpu": ("cuda", "mps")}.get(asked, (asked,))
+    found = next((name for name in candidates if present[name]), None)
+    if found is None:
+        raise InputError(f"trainer.accelerator={asked}, but PyTorch sees no such device. Use auto or cpu.")
+    if found == "cpu" and precision == "16-mixed":
+        raise InputError("trainer.precision=16-mixed needs a GPU. On a CPU use 32-true or bf16-mixed.")
+    return found
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Hide Lightning's notices about its own set-up, and warnings that a user can do nothing about."""
+    log = logging.getLogger("lightning.pytorch")
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before the epoch")
+            warnings.filterwarnings("ignore", "The number of training batches")
+            warnings.filterwarnings("ignore", r".*isinstance\(treespec, LeafSpec\)")
+            yield
+    finally:
+        log.setLevel(level)

@@ -1,0 +1,158 @@
+"""The settings of a training run. Plain dataclasses, so that a command line can use them as its schema."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from vla_robust.errors import InputError, unknown
+from vla_robust.policies.families import COMPONENTS, FAMILIES
+
+PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
+ACCELERATORS = ("auto", "cpu", "gpu", "cuda", "mps")
+
+
+def check_range(name: str, value: float | None, low: float, high: float = math.inf) -> None:
+    """Refuse a number outside `low`..`high`, both included. None means unset, and passes."""
+    if value is not None and not (math.isfinite(value) and low <= value <= high):
+        allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise InputError(f"{name}={value} is out of range. Give a number {allowed}.")
+
+
+def _check_positive(name: str, value: float | None) -> None:
+    if value is not None and not 0 < value < math.inf:
+        raise InputError(f"{name}={value} is out of range. Give a number above 0.")
+
+
+@dataclass
+class TrainerSettings:
+    max_steps: int = 1000
+    """Optimizer steps."""
+    batch_size: int | None = None
+    """Samples per forward pass. Unset, the policy's family chooses."""
+    accumulate_grad_batches: int = 1
+    precision: str = "32-true"
+    """The weights stay in fp32 under every choice."""
+    accelerator: str = "auto"
+    checkpoint_every: int = 500
+    log_every_n_steps: int = 10
+    memory_gb: float = 4.0
+    """A dataset whose decoded frames fit in this much memory is decoded once. Larger ones, batch by batch."""
+    workers: int = 2
+    """Processes that decode a dataset that does not fit."""
+
+    def __post_init__(self) -> None:
+        for name in ("max_steps", "batch_size", "accumulate_grad_batches", "checkpoint_every"):
+            check_range(f"trainer.{name}", getattr(self, name), 1)
+        check_range("trainer.log_every_n_steps", self.log_every_n_steps, 1)
+        check_range("trainer.memory_gb", self.memory_gb, 0)
+        check_range("trainer.workers", self.workers, 0)
+        if self.precision not in PRECISIONS:
+            raise unknown("trainer.precision", self.precision, PRECISIONS)
+        if self.accelerator not in ACCELERATORS:
+            raise unknown("trainer.accelerator", self.accelerator, ACCELERATORS)
+
+
+@dataclass
+class OptimizerSettings:
+    """AdamW with a linear warm-up and a cosine decay. What is unset comes from the policy's LeRobot preset."""
+
+    lr: float | None = None
+    """The peak learning rate."""
+    weight_decay: float | None = None
+    clip_norm: float | None = None
+    """The largest gradient norm; 0 turns clipping off."""
+    warmup: float = 0.05
+    """The share of the steps over which the rate rises to its peak."""
+    final_lr_ratio: float = 0.025
+    """Where the decay ends, as a share of the peak; 1 holds the rate constant."""
+
+    def __post_init__(self) -> None:
+        _check_positive("optimizer.lr", self.lr)
+        check_range("optimizer.weight_decay", self.weight_decay, 0)
+        check_range("optimizer.clip_norm", self.clip_norm, 0)
+        check_range("optimizer.warmup", self.warmup, 0, 1)
+        check_range("optimizer.final_lr_ratio", self.final_lr_ratio, 0, 1)
+
+
+@dataclass
+class LoraSettings:
+    rank: int = 0
+    """0 trains the weights themselves."""
+    alpha: float | None = None
+    """An update is scaled by alpha / rank. Unset, alpha is the rank."""
+
+    def __post_init__(self) -> None:
+        check_range("lora.rank", self.rank, 0)
+        _check_positive("lora.alpha", self.alpha)
+        if self.alpha is not None and not self.rank:
+            raise InputError(f"lora.alpha={self.alpha} has no effect while LoRA is off. Set lora.rank too.")
+
+
+@dataclass
+class BlackoutSettings:
+    probability: float = 0.0
+    """The share of samples that lose one camera."""
+    cameras: list[str] | None = None
+    """The roles that can be lost, each equally often. Unset, all of the policy's."""
+
+    def __post_init__(self) -> None:
+        check_range("blackout.probability", self.probability, 0, 1)
+
+
+@dataclass
+class ScratchSettings:
+    family: str | None = None
+    """Start a new policy of this family, in place of loading one."""
+    config: dict[str, Any] = field(default_factory=dict)
+    """Entries of the family's LeRobot config."""
+
+    def __post_init__(self) -> None:
+        if self.family is not None and self.family not in FAMILIES:
+            raise unknown("scratch.family", self.family, FAMILIES)
+        if self.config and self.family is None:
+            raise InputError(
+                "scratch.config shapes a new policy only. Set scratch.family too, or leave it out."
+            )
+
+
+@dataclass
+class TrainingSettings:
+    trainer: TrainerSettings = field(default_factory=TrainerSettings)
+    optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
+    train: list[str] = field(default_factory=lambda: list(COMPONENTS))
+    """The components that train."""
+    lora: LoraSettings = field(default_factory=LoraSettings)
+    blackout: BlackoutSettings = field(default_factory=BlackoutSettings)
+    scratch: ScratchSettings = field(default_factory=ScratchSettings)
+    early_step: int | None = None
+    """Also export the policy as it is after this many steps."""
+    seed: int = 0
+    cameras: dict[str, str] | None = None
+    """Role to the name of the policy's camera, where the names do not speak for themselves."""
+    data_cameras: dict[str, str] | None = None
+    """The same for the dataset's cameras."""
+
+    def __post_init__(self) -> None:
+        check_components(self.train)
+        check_range("early_step", self.early_step, 1)
+        if self.early_step is not None and self.early_step > self.trainer.max_steps:
+            raise InputError(
+                f"early_step={self.early_step} comes after trainer.max_steps={self.trainer.max_steps}. "
+                "Lower it, or set early_step=null."
+            )
+        if self.scratch.family and (self.lora.rank or "expert" not in self.train):
+            raise InputError(
+                "A new policy's expert is random, so it must train in full. "
+                "Set lora.rank=0, and keep expert in `train`."
+            )
+
+
+def check_components(components: Sequence[str]) -> None:
+    if isinstance(components, str) or not components:
+        raise InputError(
+            f"train={components!r} is not a list of components. Choose from: {', '.join(COMPONENTS)}."
+        )
+    for name in components:
+        if name not in COMPONENTS:
+            raise unknown("component to train", name, COMPONENTS)
