@@ -1,4 +1,4 @@
-"""The error for input that the user can mend. Commands print it without a traceback."""
+"""The errors that commands print without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class InputError(ValueError):
     """A setting or file is wrong. The message names the value, the cause and the next step."""
+
+
+class SimulatorError(RuntimeError):
+    """The simulator raised, crashed or hung. That says nothing about the policy, so the episode is retried."""
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:

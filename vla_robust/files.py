@@ -62,7 +62,13 @@ def claim(output: Path, manifest: Mapping[str, Any]) -> Iterator[dict[str, Any]]
                     f"output={output} holds another run: {'; '.join(changes[:4])}. "
                     "Choose a new output folder, or repeat that run's settings to resume it."
                 )
-        yield stored
+        try:
+            yield stored
+        except BaseException:
+            # A run that stored nothing does not keep its folder from the mended command.
+            if not _has_content(output, MANIFEST):
+                path.unlink()
+            raise
 
 
 def differences(stored: Any, wanted: Any, name: str = "") -> Iterator[str]:
@@ -77,5 +83,5 @@ def differences(stored: Any, wanted: Any, name: str = "") -> Iterator[str]:
             yield from differences(stored[key], wanted[key], f"{name}.{key}" if name else key)
 
 
-def _has_content(folder: Path) -> bool:
-    return any(entry.name != LOCK and entry.suffix != ".draft" for entry in folder.iterdir())
+def _has_content(folder: Path, *ignored: str) -> bool:
+    return any(entry.name not in (LOCK, *ignored) and entry.suffix != ".draft" for entry in folder.iterdir())

@@ -1,0 +1,1 @@
+"""Run-time methods: labelled stacks of callbacks."""

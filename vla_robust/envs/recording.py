@@ -59,7 +59,7 @@ class Recording:
 def record(env: EnvConfig, recording: Recording, output: Path) -> Path:
     """Write the dataset to `output`, or finish the one that the same call began there."""
     spec = env.describe()
-    with claim(output, {"kind": "collect", "format": FORMAT, "settings": _settings(env, recording)}):
+    with claim(output, {"kind": "collect", "format": FORMAT, "settings": recording_settings(env, recording)}):
         if (output / "meta").exists():
             return output
         features = _features(spec, recording.stored_size or spec.image_size)
@@ -86,13 +86,13 @@ def record(env: EnvConfig, recording: Recording, output: Path) -> Path:
 
 def cached_demonstrations(env: EnvConfig, recording: Recording) -> Path:
     """The folder of these demonstrations in the cache. They are recorded on first use."""
-    name = f"{env.describe().name}-{keyed_seed(FORMAT, repr(_settings(env, recording))):x}"
+    name = f"{env.describe().name}-{keyed_seed(FORMAT, repr(recording_settings(env, recording))):x}"
     folder = cache_folder() / "demonstrations" / name
     with FileLock(folder.with_suffix(".lock")):  # A second command waits for the first instead of failing.
         return record(env, recording, folder)
 
 
-def _settings(env: EnvConfig, recording: Recording) -> dict[str, Any]:
+def recording_settings(env: EnvConfig, recording: Recording) -> dict[str, Any]:
     spec = env.describe()
     return {"env": {"name": spec.name, "version": spec.version, **asdict(env)}, **asdict(recording)}
 
@@ -107,7 +107,7 @@ def _data_path(index: int) -> str:
 def _features(spec: EnvSpec, size: int) -> dict[str, dict[str, Any]]:
     image = {"dtype": "image", "shape": (size, size, 3), "names": ["height", "width", "channels"]}
     vectors = {STATE: spec.state_names, ACTION: spec.action_names}
-    return {key: image for key in spec.cameras.values()} | {
+    return dict.fromkeys(spec.cameras.values(), image) | {
         key: {"dtype": "float32", "shape": (len(names),), "names": list(names)}
         for key, names in vectors.items()
     }

@@ -1,0 +1,14 @@
+# @package _global_
+# Trains the built-in policy from scratch on clean frames. It made the shipped tabletop policy.
+name: pretrain
+scratch:
+  family: pocket
+demonstrations:
+  episodes: 750
+trainer:
+  max_steps: 8000
+optimizer:
+  lr: 2e-3
+# BID needs a weak policy: an early checkpoint of the same run.
+early_step: 1500
+faults: [clean]

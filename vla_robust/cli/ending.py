@@ -1,0 +1,25 @@
+"""How a command that has a report ends."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from vla_robust.cli.schemas import Tracked
+from vla_robust.reporting import print_summary
+from vla_robust.reporting.tracking import log_report, wandb_run
+
+
+def tracking(config: Tracked, output: Path) -> AbstractContextManager[Any]:
+    """The output folder's W&B run, or None unless the user asked for one."""
+    if config.logger != "wandb":
+        return nullcontext()
+    return wandb_run(output, asdict(config), config.wandb.project, config.wandb.entity)
+
+
+def show_report(summary: Mapping[str, Any], folder: Path, run: Any) -> None:
+    print_summary(summary)
+    print(f"Report: {folder / 'report.html'}", flush=True)
+    if run:
+        log_report(run, summary)

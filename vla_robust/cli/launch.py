@@ -1,0 +1,119 @@
+"""From a command line, through Hydra, to a checked dataclass."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, fields, is_dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+
+from vla_robust.envs.catalogue import ENVIRONMENTS
+from vla_robust.errors import InputError, SimulatorError, unknown
+from vla_robust.seeding import keyed_seed
+
+OVERLAYS = {"recipe": "vla_robust.recipe_yaml", "preset": "vla_robust.preset_yaml"}
+PATH_KEYS = ("policy", "policies", "data", "output", "reference", "runs", "baseline")
+UNNAMED = ("output", "logger", "wandb", "workers", "timeout", "clips")
+"""Settings that change no result, and so have no part in the name of a default output folder."""
+
+
+def launch(
+    command: Callable[[Any], None], schema: type, about: str | None, overlay: str | None = None
+) -> None:
+    """Run `command` on the settings of this process's command line. `overlay` is a key of `OVERLAYS`."""
+    register(schema, about, overlay)
+    if not {"-m", "--multirun"} & set(sys.argv):
+        sys.argv[1:] = map(_quote_paths, sys.argv[1:])
+
+    @hydra.main(version_base="1.3", config_name="command")
+    def main(config: DictConfig) -> None:
+        try:
+            command(to_settings(config))
+        except (InputError, SimulatorError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(2 if isinstance(error, InputError) else 1)
+        except KeyboardInterrupt:
+            print("\nStopped. The same command resumes.", file=sys.stderr)
+            sys.exit(130)
+
+    main()
+
+
+def register(schema: type, about: str | None, overlay: str | None) -> None:
+    """Fill Hydra's store, which is global and therefore left alone until a command runs."""
+    store = ConfigStore.instance()
+    for name, env in ENVIRONMENTS.items():
+        store.store(name, env, group="env")
+    for name, text in overlays(overlay).items() if overlay else ():
+        store.store(name, OmegaConf.create(text), group=overlay, package="_global_")
+    store.store("settings", schema, package="_global_")
+    defaults: list[Any] = ["settings", "_self_"]
+    defaults += [{"env": "tabletop"}] if "env" in schema.__dataclass_fields__ else []  # type: ignore[attr-defined]
+    defaults += [{overlay: None}] if overlay else []
+    quiet = {
+        "run": {"dir": "."},
+        "output_subdir": None,
+        "help": {
+            "template": f"{about}\n$APP_CONFIG_GROUPS\nSettings, each changed with key=value:\n\n$CONFIG"
+        },
+    }
+    defaults += [{"override hydra/job_logging": "none"}, {"override hydra/hydra_logging": "none"}]
+    store.store("command", {"defaults": defaults, "hydra": quiet})
+
+
+def overlays(group: str) -> dict[str, str]:
+    """The text of each shipped recipe or preset."""
+    paths = sorted(Path(str(files(OVERLAYS[group]))).glob("*.yaml"))
+    return {path.stem: path.read_text(encoding="utf-8") for path in paths}
+
+
+def to_settings(config: DictConfig) -> Any:
+    for error in _unknown_keys(config, ""):
+        raise error
+    return OmegaConf.to_object(config)
+
+
+def was_set(key: str) -> bool:
+    """Whether the command line names `key` or something under it."""
+    return any(re.match(rf"\+*{key}[.=]", override) for override in HydraConfig.get().overrides.task)
+
+
+def output_folder(settings: Any, name: str) -> Path:
+    """By default a folder named after the settings: the same command resumes, and another starts afresh."""
+    if settings.output:
+        return Path(settings.output).expanduser()
+
+    def named(values: dict[str, Any]) -> dict[str, Any]:
+        kept = {key: value for key, value in values.items() if key not in UNNAMED}
+        return {key: named(value) if isinstance(value, dict) else value for key, value in kept.items()}
+
+    return Path("outputs", f"{name}-{keyed_seed(repr(named(asdict(settings)))) % 16**6:06x}")
+
+
+def _unknown_keys(node: DictConfig, prefix: str) -> Iterator[InputError]:
+    """Hydra suggests `+key=value` after a typo, accepts it, and would then drop the key without a word."""
+    kind = OmegaConf.get_type(node)
+    if not is_dataclass(kind):
+        return
+    names = [field.name for field in fields(kind)]
+    for key, value in node.items_ex(resolve=False):
+        if key not in names:
+            yield unknown("setting", f"{prefix}{key}", [prefix + name for name in names])
+        elif isinstance(value, DictConfig):
+            yield from _unknown_keys(value, f"{prefix}{key}.")
+
+
+def _quote_paths(argument: str) -> str:
+    """Hydra's grammar refuses many characters that folder names have, such as accents, "~" and brackets."""
+    key, _, value = argument.partition("=")
+    if key not in PATH_KEYS or value == "null" or set(value) & set("'\""):
+        return argument
+    if key in ("policies", "runs") and value.startswith("[") and value.endswith("]"):
+        return f"{key}=[{','.join(f"'{item.strip()}'" for item in value[1:-1].split(',') if item.strip())}]"
+    return f"{key}='{value}'"

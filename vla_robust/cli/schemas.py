@@ -1,0 +1,72 @@
+"""Each command's settings. Importing them loads no torch and no simulator, so `--help` is quick."""
+
+from dataclasses import dataclass, field
+
+from omegaconf import MISSING
+
+from vla_robust.envs.base import EnvConfig
+from vla_robust.envs.recording import Recording
+from vla_robust.errors import unknown
+from vla_robust.evaluation.settings import DEFAULT_FAULTS, EvaluationSettings
+from vla_robust.training.settings import TrainingSettings
+
+LOGGERS = ("local", "wandb")
+
+
+@dataclass
+class WandbSettings:
+    project: str = "vla_robust"
+    entity: str | None = None
+
+
+@dataclass
+class Tracked:
+    """Local files are always written. `logger=wandb` also sends them to Weights & Biases."""
+
+    output: str | None = None
+    logger: str = "local"
+    wandb: WandbSettings = field(default_factory=WandbSettings)
+
+    def check_logger(self) -> None:
+        if self.logger not in LOGGERS:
+            raise unknown("logger", self.logger, LOGGERS)
+        if self.logger == "wandb":
+            from vla_robust.reporting.tracking import import_wandb
+
+            import_wandb()
+
+
+@dataclass
+class FitConfig(Tracked, TrainingSettings):
+    name: str | None = None
+    """Set by the recipe."""
+    policy: str | None = None
+    data: str | None = None
+    """None records `demonstrations` in `env`, once."""
+    demonstrations: Recording = field(default_factory=Recording)
+    env: EnvConfig = MISSING
+    evaluate: bool = True
+    faults: list[str] = field(default_factory=lambda: list(DEFAULT_FAULTS[:3]))
+    evaluation: EvaluationSettings = field(default_factory=EvaluationSettings)
+
+
+@dataclass
+class EvaluateConfig(Tracked, EvaluationSettings):
+    policy: str | None = None
+    policies: list[str] | None = None
+    cameras: dict[str, str] | None = None
+    env: EnvConfig = MISSING
+    methods: list[str] = field(default_factory=lambda: ["frozen"])
+    faults: list[str] = field(default_factory=lambda: list(DEFAULT_FAULTS))
+
+
+@dataclass
+class CollectConfig(Recording):
+    env: EnvConfig = MISSING
+    output: str | None = None
+
+
+@dataclass
+class ReportConfig(Tracked):
+    runs: list[str] = field(default_factory=list)
+    baseline: str | None = None

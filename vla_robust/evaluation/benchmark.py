@@ -1,0 +1,54 @@
+"""`vla_robust.run_benchmark`: the `evaluate` command as a function."""
+
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from vla_robust.callbacks.stacks import FROZEN, MethodEntry
+from vla_robust.envs.base import EnvConfig
+from vla_robust.envs.catalogue import ENVIRONMENTS
+from vla_robust.errors import unknown
+from vla_robust.evaluation.plan import PolicySource, label_policies, make_conditions
+from vla_robust.evaluation.runner import evaluate
+from vla_robust.evaluation.settings import DEFAULT_FAULTS, EvaluationSettings
+from vla_robust.faults import FaultEntry
+
+
+def run_benchmark(
+    policy: PolicySource | Sequence[PolicySource] | Mapping[str, PolicySource] = None,
+    env: str | EnvConfig = "tabletop",
+    methods: Iterable[MethodEntry] | Mapping[str, MethodEntry] = (FROZEN,),
+    faults: Iterable[FaultEntry] = DEFAULT_FAULTS,
+    *,
+    output: str | Path | None = None,
+    cameras: Mapping[str, str] | None = None,
+    workers: int | None = 0,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Evaluate in closed loop, write the rows and the report to `output`, and return the summary.
+
+    Args:
+        policy: a folder, a Hub name or a shipped policy; or several, as a list or by label.
+        faults: as for `vla_robust.faults.make_faults`, so also functions `(image, rng) -> image`.
+        output: the same call on the same folder resumes. None makes a new folder under `outputs/`.
+        cameras: role to the policy's camera name, where the names do not speak for themselves.
+        workers: 0 stays in this process. Only a worker process can be rescued from a crash or a hang.
+        settings: the fields of `EvaluationSettings`, such as `episodes`, `seed` and `severity`.
+    """
+    names = [field.name for field in fields(EvaluationSettings)]
+    for name in settings:
+        if name not in names:
+            raise unknown("setting", name, names)
+    if isinstance(env, str):
+        if env not in ENVIRONMENTS:
+            raise unknown("environment", env, ENVIRONMENTS)
+        env = ENVIRONMENTS[env]()
+    conditions = make_conditions(env, methods, faults, EvaluationSettings(workers=workers, **settings))
+    if not isinstance(policy, Mapping):
+        policy = label_policies([policy] if policy is None or isinstance(policy, str | Path) else policy)
+    if output is None:
+        Path("outputs").mkdir(exist_ok=True)
+        output = tempfile.mkdtemp(prefix="benchmark-", dir="outputs")
+    return evaluate(conditions, policy, Path(output).expanduser(), cameras)

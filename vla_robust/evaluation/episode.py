@@ -1,0 +1,97 @@
+"""One episode, from its job to its row."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from vla_robust.control import Controller
+from vla_robust.envs.base import Env
+from vla_robust.errors import InputError, SimulatorError
+from vla_robust.evaluation.plan import Job
+from vla_robust.metrics.indicators import Thresholds, measure
+from vla_robust.observation import Observation
+from vla_robust.reporting.clips import write_clip
+
+Row = dict[str, Any]
+
+
+def run_episode(
+    env: Env, controller: Controller, job: Job, seed: int, thresholds: Thresholds, tick: Callable[[], None]
+) -> Row:
+    """The row is a function of the job and the seed, but for "seconds". `tick` is called at every step."""
+    started = time.perf_counter()
+    task, initial_state = job.episode
+    key = (seed, task.name, initial_state)
+    fault = job.fault.start(key, controller.executed_steps, job.reference_steps)
+    actions, readings, gaps, shown, progress = [], [], [], [], 0.0
+    with _simulating():
+        observation = env.reset(task.name, initial_state, seed, fault.shift(0))
+    with controller:
+        controller.reset(*key)
+        for step in range(task.max_steps):
+            tick()
+            frames = fault.apply(observation.frames, step) if observation.frames else {}
+            replans = controller.wants_frames
+            action = controller.act(Observation(observation.state, frames, observation.instruction))
+            if replans and controller.replan:
+                gaps.append(controller.replan.gap)
+                shown.append(frames)
+            fault.record_action(action)
+            actions.append(action)
+            render = controller.wants_frames or fault.wants_frames(step + 1)
+            with _simulating():
+                observation = env.step(action, render, fault.shift(step + 1))
+                readings.append(env.probe.read())
+                progress, success = max(progress, env.progress), bool(env.success)
+            if success:
+                break
+
+    commands, onset, steps = np.stack(actions), fault.onset, len(actions)
+    trace = {
+        name: np.stack([reading[name] for reading in readings]) for name in readings[0]
+    } | env.probe.constants
+    trace |= {
+        "translation": commands[:, list(env.spec.translation)],
+        "rotation": commands[:, list(env.spec.rotation)],
+    }
+    began = None if job.fault.schedule is None else onset is not None and onset < steps
+    start = onset or 0
+    if job.clip:
+        write_clip(job.clip, shown, env.spec.fps / controller.executed_steps)
+    return dict(zip(("policy", "method", "fault"), job.labels, strict=True)) | {
+        "task": task.name,
+        "episode": initial_state,
+        "seed": seed,
+        "success": success,
+        "progress": float(progress),
+        "steps": steps,
+        "onset": onset,
+        "fault_began": began,
+        "schedule_key": f"onset {onset}" if job.fault.needs_reference else "own",
+        "instruction": observation.instruction,
+        "state_hash": env.probe.state_hash,
+        "gripper_switches": int(np.count_nonzero(np.diff(commands[:, -1] > 0))),
+        "indicators": {
+            "episode": measure(trace, thresholds),
+            "window": None
+            if began is False
+            else measure(trace, thresholds, start, start + thresholds.window),
+        },
+        "window_steps": 0 if began is False else min(thresholds.window, steps - start),
+        "gaps": [None if gap is None else round(gap, 4) for gap in gaps],
+        "clip": job.clip and f"{job.clip.parent.name}/{job.clip.name}",
+        "seconds": round(time.perf_counter() - started, 3),
+    }
+
+
+@contextmanager
+def _simulating() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise SimulatorError(f"{type(error).__name__}: {error}") from error

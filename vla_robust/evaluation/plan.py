@@ -1,0 +1,149 @@
+"""Checks everything that can be checked cheaply, and lists a run's episodes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from vla_robust.callbacks.stacks import MethodEntry, Stack, make_stacks, stack_settings
+from vla_robust.control.controller import check_executed_steps
+from vla_robust.envs.base import EnvConfig, EnvSpec, Task
+from vla_robust.errors import InputError
+from vla_robust.evaluation.settings import EvaluationSettings
+from vla_robust.faults import Fault, FaultEntry, make_faults
+from vla_robust.policies import PolicyInfo, check_compatible, describe_policy
+from vla_robust.policies.sources import DEFAULT_POLICY
+
+EPISODES_PER_TASK = 20
+PolicySource = str | Path | None
+
+
+class Episode(NamedTuple):
+    task: Task
+    initial_state: int
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that one episode depends on, beside its run's environment and settings."""
+
+    labels: tuple[str, str, str]
+    """Policy, method and fault."""
+    policy: PolicyInfo
+    stack: Stack
+    fault: Fault
+    episode: Episode
+    reference_steps: int | None = None
+    clip: Path | None = None
+
+    @property
+    def key(self) -> tuple[str, str, str, str, int]:
+        return *self.labels, self.episode.task.name, self.episode.initial_state
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """A run without its policies, which may still have to be trained."""
+
+    env: EnvConfig
+    spec: EnvSpec
+    stacks: Mapping[str, Stack]
+    faults: Sequence[Fault]
+    episodes: Sequence[Episode]
+    executed_steps: int
+    device: str
+    settings: EvaluationSettings
+
+    def describe(self) -> dict[str, Any]:
+        """What decides the rows, as the manifest records it."""
+        spec, settings = self.spec, self.settings
+        return {
+            "env": {
+                "name": spec.name,
+                "version": spec.version,
+                "fps": spec.fps,
+                "image_size": spec.image_size,
+                "config": asdict(self.env),
+                "tasks": [task.name for task in spec.tasks],
+            },
+            "methods": {label: stack_settings(stack) for label, stack in self.stacks.items()},
+            "faults": {fault.label: fault.settings() for fault in self.faults},
+            "episodes": len(self.episodes),
+            "first_state": settings.first_state,
+            "seed": settings.seed,
+            "executed_steps": self.executed_steps,
+            "thresholds": asdict(settings.thresholds),
+            "precision": settings.precision,
+            "device": torch.device(self.device).type,
+        }
+
+    def admit(self, source: PolicySource, cameras: Mapping[str, str] | None) -> PolicyInfo:
+        """Describe a policy, and refuse it if it cannot run under these conditions."""
+        info, spec = describe_policy(source, cameras), self.spec
+        check_compatible(
+            info,
+            roles=spec.cameras,
+            state_dim=len(spec.state_names),
+            action_dim=len(spec.action_names),
+            action_names=spec.action_names,
+            source=f"the environment {spec.name}",
+        )
+        check_executed_steps(self.executed_steps, info.chunk_size)
+        for fault in self.faults:
+            if fault.cameras and not set(fault.cameras) & set(info.cameras):
+                raise InputError(
+                    f"The fault {fault.label!r} acts on the {fault.cameras[0]} camera, which the policy "
+                    f"{info.folder} does not use. Leave the fault out, or bind the camera with `cameras`."
+                )
+        return info
+
+
+def make_conditions(
+    env: EnvConfig,
+    methods: Iterable[MethodEntry] | Mapping[str, MethodEntry],
+    faults: Iterable[FaultEntry],
+    settings: EvaluationSettings,
+) -> Conditions:
+    spec = env.describe()
+    device = settings.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"device={device} cannot be used here. Try device=cpu.") from error
+    return Conditions(
+        env=env,
+        spec=spec,
+        faults=make_faults(faults, settings.severity, settings.schedule, settings.fault_cameras),
+        stacks=make_stacks(methods),
+        episodes=list_episodes(spec, settings.episodes, settings.first_state),
+        executed_steps=settings.executed_steps or spec.executed_steps,
+        device=device,
+        settings=settings,
+    )
+
+
+def list_episodes(spec: EnvSpec, count: int | None, first_state: int) -> list[Episode]:
+    """The tasks take turns, so a shorter run is the start of a longer one."""
+    tasks = spec.tasks
+    count = count or EPISODES_PER_TASK * len(tasks)
+    episodes = [Episode(tasks[i % len(tasks)], first_state + i // len(tasks)) for i in range(count)]
+    for index, (task, state) in enumerate(episodes):
+        if task.initial_states is not None and state >= task.initial_states:
+            raise InputError(
+                f"episodes={count} from first_state={first_state} needs more initial states than the "
+                f"{task.initial_states} that {task.name} has, and repeating one would overstate the evidence. "
+                f"Ask for at most {index} episodes."
+            )
+    return episodes
+
+
+def label_policies(sources: Sequence[PolicySource]) -> dict[str, PolicySource]:
+    """Label each policy with the shortest end of its path that tells it from the others."""
+    paths = [Path(source or DEFAULT_POLICY) for source in sources]
+    for length in range(1, max((len(path.parts) for path in paths), default=0) + 1):
+        labels = [Path(*path.parts[-length:]).as_posix() for path in paths]
+        if len(set(labels)) == len(labels):
+            return dict(zip(labels, sources, strict=True))
+    raise InputError(f"The policies are {list(map(str, paths))}. Name at least one, and each only once.")

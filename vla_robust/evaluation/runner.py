@@ -1,0 +1,163 @@
+"""Runs the episodes that a folder still lacks, then writes its report."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from vla_robust.callbacks.stacks import FROZEN
+from vla_robust.errors import SimulatorError
+from vla_robust.evaluation.bench import Bench
+from vla_robust.evaluation.episode import Row
+from vla_robust.evaluation.plan import Conditions, Job, PolicySource
+from vla_robust.evaluation.pool import Pool
+from vla_robust.evaluation.references import References
+from vla_robust.evaluation.store import NOT_STARTED, Store, library_versions, record_platform
+from vla_robust.faults import CLEAN, Fault
+from vla_robust.files import claim
+from vla_robust.policies import PolicyInfo
+from vla_robust.policies.sources import DEFAULT_POLICY
+from vla_robust.reporting import write_report
+from vla_robust.reporting.runs import FORMAT
+from vla_robust.seeding import keyed_seed
+
+SMALL_POLICY_BYTES = 100e6
+MOST_DEFAULT_WORKERS = MOST_DEFAULT_THREADS = 8
+EPISODES_PER_WORKER = 20
+"""A worker takes seconds to start, so by default it is started only for this many episodes."""
+
+
+def evaluate(
+    conditions: Conditions,
+    sources: Mapping[str, PolicySource],
+    output: Path,
+    cameras: Mapping[str, str] | None = None,
+) -> dict[str, Any]:
+    """Evaluate the labelled policies, and return the summary. The first policy and method are the baseline."""
+    policies = {label: conditions.admit(source, cameras) for label, source in sources.items()}
+    reference = None
+    if any(fault.needs_reference for fault in conditions.faults):
+        named = conditions.settings.reference
+        reference = policies.get(named or next(iter(policies))) or conditions.admit(named, cameras)
+    with claim(output, _manifest(conditions, sources, policies, reference)) as manifest:
+        store = Store(output)
+        jobs = list(_jobs(conditions, policies, output))
+        missing = [job for job in jobs if job.key not in store]
+        print(
+            f"Evaluating on {conditions.spec.name}: {len(policies)} policies × {len(conditions.stacks)} methods × "
+            f"{len(conditions.faults)} faults × {len(conditions.episodes)} episodes = {len(jobs)}, "
+            f"of which {len(jobs) - len(missing)} are stored already.",
+            flush=True,
+        )
+        lost = []
+        if missing:
+            loaded = [
+                *([reference] if reference and reference not in policies.values() else []),
+                *policies.values(),
+            ]
+            with _pool(conditions, loaded, len(missing)) as pool:
+                platform = {"versions": library_versions(), "renderer": pool.inspect(loaded)}
+                record_platform(output, manifest, platform)
+                cache = reference and References(conditions, reference, platform)
+                rows = (
+                    _run_with_onsets(pool, missing, reference, cache)
+                    if reference and cache
+                    else pool.run(missing)
+                )
+                for _, row in tqdm(
+                    rows, "Episodes", len(missing), mininterval=2, unit="episode", smoothing=0
+                ):
+                    store.append(row)
+                lost = pool.lost
+        if lost:
+            raise SimulatorError(
+                "The simulator failed these episodes at every attempt, so the run is unfinished. What ran is "
+                f"stored in {output}; repeat the command to try the rest.\n" + "\n".join(lost)
+            )
+        return write_report([output], output)
+
+
+def _run_with_onsets(
+    pool: Pool, jobs: Sequence[Job], reference: PolicyInfo, cache: References
+) -> Iterator[tuple[Job, Row]]:
+    """First the reference rollouts that the cache lacks, then the rest. One that is itself a job runs once."""
+    wanted = dict.fromkeys(job.episode for job in jobs if job.fault.needs_reference)
+    own = {
+        job.episode: job
+        for job in jobs
+        if job.policy == reference and not job.stack and not job.fault.schedule
+    }
+    first = [
+        own.get(episode) or Job(("reference", FROZEN, CLEAN), reference, (), Fault(CLEAN), episode)
+        for episode in wanted
+        if cache.get(episode) is None
+    ]
+    if extra := sum(job.episode not in own for job in first):
+        tqdm.write(f"{extra} clean rollouts of the reference policy come first, to place the onsets.")
+    for job, row in pool.run(first):
+        cache.put(job.episode, row["steps"])
+        if job.episode in own:
+            yield job, row
+    done, steps = {id(job) for job in first}, {episode: cache.get(episode) for episode in wanted}
+    rest = [replace(job, reference_steps=steps.get(job.episode)) for job in jobs if id(job) not in done]
+    yield from pool.run([job for job in rest if job.reference_steps or not job.fault.needs_reference])
+
+
+def _jobs(conditions: Conditions, policies: Mapping[str, PolicyInfo], output: Path) -> Iterator[Job]:
+    """By policy and then by task, since loading either is slow."""
+    episodes = sorted(conditions.episodes, key=lambda episode: conditions.spec.tasks.index(episode.task))
+    filmed = set(conditions.episodes[: conditions.settings.clips])
+    for (label, policy), episode, (method, stack), fault in product(
+        policies.items(), episodes, conditions.stacks.items(), conditions.faults
+    ):
+        job = Job((label, method, fault.label), policy, stack, fault, episode)
+        yield (
+            replace(job, clip=output / "clips" / f"{keyed_seed(*job.key):x}.mp4")
+            if episode in filmed
+            else job
+        )
+
+
+def _pool(conditions: Conditions, policies: Sequence[PolicyInfo], episodes: int) -> Pool:
+    settings = conditions.settings
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    small = all(info.weight_bytes < SMALL_POLICY_BYTES for info in policies)
+    workers = settings.workers
+    if workers is None:
+        workers = max(1, min(cores, MOST_DEFAULT_WORKERS, episodes // EPISODES_PER_WORKER)) if small else 1
+    threads = settings.threads or (1 if small else min(cores, MOST_DEFAULT_THREADS))
+    bench = Bench(conditions.env, settings, conditions.executed_steps, conditions.device, threads)
+    return Pool(bench, min(workers, episodes))
+
+
+def _manifest(
+    conditions: Conditions,
+    sources: Mapping[str, PolicySource],
+    policies: Mapping[str, PolicyInfo],
+    reference: PolicyInfo | None,
+) -> dict[str, Any]:
+    described = {
+        label: {
+            "hash": info.hash,
+            "family": info.family,
+            "chunk_size": info.chunk_size,
+            "cameras": info.cameras,
+        }
+        for label, info in policies.items()
+    }
+    return {
+        "kind": "evaluate",
+        "format": FORMAT,
+        "settings": {
+            "policies": described,
+            "reference": reference and reference.hash,
+            **conditions.describe(),
+        },
+        "sources": {label: str(source or DEFAULT_POLICY) for label, source in sources.items()},
+        "versions": library_versions(),
+        "renderer": NOT_STARTED,
+    }

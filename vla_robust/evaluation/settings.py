@@ -1,0 +1,66 @@
+"""The settings of an evaluation. Importing them loads no torch and no simulator."""
+
+from dataclasses import dataclass, field
+from numbers import Integral
+
+from vla_robust.errors import InputError, unknown
+from vla_robust.metrics.indicators import Thresholds
+
+DEFAULT_FAULTS = ("clean", "blackout_scene", "blackout_wrist", "freeze_scene", "freeze_wrist")
+PRECISIONS = ("stored", "fp32", "bf16")
+MOST_EPISODES = 100_000
+MOST_WORKERS = 256
+
+
+@dataclass
+class EvaluationSettings:
+    """Attributes:
+    episodes: per policy, method and fault, spread evenly over the tasks. None means 20 a task.
+    first_state: the initial state that each task starts counting from.
+    executed_steps: E, the actions that run between replans. None means the environment's default.
+    severity, schedule, fault_cameras: the defaults of faults that do not set their own.
+    reference: the policy whose clean rollouts place the random onsets. None means the first one.
+    precision: "stored" keeps each weight as it was saved, "fp32" widens all, "bf16" uses autocast.
+    device: None takes a CUDA device if there is one.
+    workers: processes to run episodes in; 0 runs them in this one. None suits the policy and machine.
+    threads: torch threads for each worker. None means one for a small policy, and up to 8 otherwise.
+    timeout: seconds without a step after which a worker counts as hung.
+    clips: how many episodes of each policy, method and fault to save as video.
+    """
+
+    episodes: int | None = None
+    seed: int = 0
+    first_state: int = 0
+    executed_steps: int | None = None
+    severity: int = 5
+    schedule: str | None = None
+    fault_cameras: list[str] | None = None
+    reference: str | None = None
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    precision: str = "stored"
+    device: str | None = None
+    workers: int | None = None
+    threads: int | None = None
+    timeout: float = 600.0
+    clips: int = 2
+
+    def __post_init__(self) -> None:
+        for name, least, most in (
+            ("episodes", 1, MOST_EPISODES),
+            ("seed", 0, 2**31 - 1),
+            ("first_state", 0, MOST_EPISODES),
+            ("executed_steps", 1, 1000),
+            ("workers", 0, MOST_WORKERS),
+            ("threads", 1, MOST_WORKERS),
+            ("clips", 0, MOST_EPISODES),
+        ):
+            value = getattr(self, name)
+            if value is None and getattr(EvaluationSettings, name) is None:
+                continue
+            if not isinstance(value, Integral) or not least <= int(value) <= most:
+                raise InputError(f"{name}={value!r} must be a whole number from {least} to {most}.")
+            setattr(self, name, int(value))
+        if self.precision not in PRECISIONS:
+            raise unknown("precision", self.precision, PRECISIONS)
+        if not self.timeout > 0:
+            raise InputError(f"timeout={self.timeout} must be above zero. It is in seconds.")

@@ -1,0 +1,84 @@
+"""A run's rows on disk: one line per episode, appended as each ends."""
+
+import json
+import os
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from vla_robust.evaluation.episode import Row
+from vla_robust.files import MANIFEST, write_json
+from vla_robust.reporting.runs import load_run
+
+EPISODES = "episodes.jsonl"
+NOT_STARTED = "not started"
+LIBRARIES = (
+    "vla_robust",
+    "lerobot",
+    "torch",
+    "numpy",
+    "mujoco",
+    "lightning",
+    "transformers",
+    "hf-libero",
+    "robosuite",
+)
+
+
+class Store:
+    """Open it only on a folder that this process has claimed."""
+
+    def __init__(self, output: Path) -> None:
+        self._path = output / EPISODES
+        self._keys = set()
+        if self._path.exists():
+            self._keys = {_key(row) for row in load_run(output).rows}
+            self._mend_last_line()
+
+    def __contains__(self, key: tuple[str, str, str, str, int]) -> bool:
+        return key in self._keys
+
+    def append(self, row: Row) -> None:
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row, allow_nan=False) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        self._keys.add(_key(row))
+
+    def _mend_last_line(self) -> None:
+        """Drop the half line of a killed run. A whole row that lacks only its line end is kept."""
+        content = self._path.read_bytes()
+        if tail := content.rpartition(b"\n")[2]:
+            try:
+                json.loads(tail)
+            except ValueError:
+                os.truncate(self._path, len(content) - len(tail))
+            else:
+                with self._path.open("ab") as file:
+                    file.write(b"\n")
+
+
+def library_versions() -> dict[str, str]:
+    """Those that are installed, of the libraries that can change an episode."""
+    versions = {}
+    for name in LIBRARIES:
+        try:
+            versions[name] = version(name)
+        except PackageNotFoundError:
+            continue
+    return versions
+
+
+def record_platform(output: Path, manifest: dict[str, Any], platform: dict[str, Any]) -> None:
+    """Store the versions and the renderer. A run that resumes under others keeps a record of both."""
+    if manifest["renderer"] == NOT_STARTED:
+        manifest |= platform
+    elif platform != {name: manifest[name] for name in platform} and platform not in manifest.get(
+        "resumed_with", []
+    ):
+        manifest.setdefault("resumed_with", []).append(platform)
+    write_json(output / MANIFEST, manifest)
+
+
+def _key(row: Row) -> tuple[str, str, str, str, int]:
+    return row["policy"], row["method"], row["fault"], row["task"], row["episode"]

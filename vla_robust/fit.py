@@ -1,0 +1,23 @@
+"""Train a policy by a recipe, export it, and evaluate it beside the policy that it started from.
+
+python -m vla_robust.fit recipe=blackout
+"""
+
+from vla_robust.cli.launch import launch, output_folder, overlays, was_set
+from vla_robust.cli.schemas import FitConfig
+from vla_robust.errors import InputError
+
+
+def main(config: FitConfig) -> None:
+    if config.name is None:
+        raise InputError(
+            f"Name a recipe, as in recipe=blackout. Choose from: {', '.join(overlays('recipe'))}."
+        )
+    config.check_logger()
+    from vla_robust.cli.fitting import fit
+
+    fit(config, output_folder(config, config.name), env_is_chosen=was_set("env"))
+
+
+if __name__ == "__main__":
+    launch(main, FitConfig, __doc__, overlay="recipe")

@@ -1,0 +1,32 @@
+"""Write the report of one run again, or one report over several runs.
+
+python -m vla_robust.report runs=[outputs/a,outputs/b] output=outputs/both
+"""
+
+from contextlib import nullcontext
+
+from vla_robust.cli.launch import launch, output_folder
+from vla_robust.cli.schemas import ReportConfig
+from vla_robust.errors import InputError
+from vla_robust.files import claim
+
+
+def main(config: ReportConfig) -> None:
+    if not config.runs:
+        raise InputError("No run is named. Give runs=[DIR,DIR], with output folders of `evaluate` or `fit`.")
+    config.check_logger()
+    from vla_robust.cli.ending import show_report, tracking
+    from vla_robust.reporting import write_report
+    from vla_robust.reporting.runs import FORMAT, load_run
+
+    runs = [load_run(folder).folder.resolve() for folder in config.runs]
+    output = runs[0] if len(runs) == 1 and not config.output else output_folder(config, "report")
+    manifest = {"kind": "report", "format": FORMAT, "settings": {"runs": list(map(str, runs))}}
+    with nullcontext() if runs == [output.resolve()] else claim(output, manifest):
+        summary = write_report(runs, output, config.baseline)
+    with tracking(config, output) as run:
+        show_report(summary, output, run)
+
+
+if __name__ == "__main__":
+    launch(main, ReportConfig, __doc__)
