@@ -16,12 +16,27 @@ def clear_indicators(summary: Mapping[str, Any], comparison: Mapping[str, Any]) 
     """The titles of the indicators that are worse, and of those that are better."""
     found: dict[str, list[str]] = {"worse": [], "better": []}
     for name, indicator in summary["indicators"].items():
+        judged = {
+            scope: entries[name] for scope, entries in comparison["indicators"].items() if entries[name]
+        }
         for verdict, titles in found.items():
-            scopes = [
-                scope
-                for scope, entries in comparison["indicators"].items()
-                if entries[name] and entries[name]["verdict"] == verdict
-            ]
-            if scopes:
-                titles.append(indicator["title"] + ("" if len(scopes) > 1 else f" ({scopes[0]})"))
+            if scopes := [scope for scope, paired in judged.items() if paired["verdict"] == verdict]:
+                suffix = "" if len(scopes) == len(judged) else f" ({scopes[0]} only)"
+                titles.append(indicator["title"].lower() + suffix)
     return found
+
+
+def worse_elsewhere(summary: Mapping[str, Any], comparison: Mapping[str, Any]) -> list[str]:
+    """What gets worse with one fault, or with none, although `comparison` does not show it."""
+
+    def worse(entry: Mapping[str, Any], name: str) -> bool:
+        judged = [entry[name]] if name == "success" else [e[name] for e in entry["indicators"].values()]
+        return any(paired and paired["verdict"] == "worse" for paired in judged)
+
+    titles = {"success": "success"} | {name: kind["title"] for name, kind in summary["indicators"].items()}
+    own = [entry for entry in summary["gains"] if entry["arm"] == comparison["arm"]]
+    return [
+        f"{title.lower()} ({', '.join(faults)})"
+        for name, title in titles.items()
+        if not worse(comparison, name) and (faults := [entry["fault"] for entry in own if worse(entry, name)])
+    ]

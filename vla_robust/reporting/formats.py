@@ -7,10 +7,11 @@ MISSING = "n/a"
 
 
 def number(value: float | None, share: bool = True, sign: str = "") -> str:
-    """A share in percent or points, or else a size to three digits. `sign="+"` always writes the sign."""
+    """A share in percent or points, or else a size to three decimals. `sign="+"` always writes the sign."""
     if value is None:
         return MISSING
-    return f"{100 * value:{sign}z.1f}" if share else f"{value:{sign}z.3g}"
+    # Round-off goes first, or one mean summed in two orders could fall on either side of a tie.
+    return f"{round(100 * value, 9):{sign}z.1f}" if share else f"{round(value, 9):{sign}z.3f}"
 
 
 def interval(entry: Mapping[str, Any], share: bool = True, sign: str = "") -> str:

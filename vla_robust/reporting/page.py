@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Mapping
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from vla_robust.reporting import formats
-from vla_robust.reporting.findings import clear_indicators, overall
+from vla_robust.reporting.findings import clear_indicators, overall, worse_elsewhere
 from vla_robust.reporting.plots import COLOURS, gap_plots
 
 _CLIP_BYTES = 25_000_000
@@ -41,7 +42,8 @@ def render_page(summary: Mapping[str, Any]) -> str:
         cells={(cell["arm"], cell["fault"]): cell for cell in summary["cells"]},
         gains={(entry["arm"], entry["fault"]): entry for entry in summary["gains"]},
         clean=next((fault["label"] for fault in summary["faults"] if fault["clean"]), None),
-        clear_indicators=lambda comparison: clear_indicators(summary, comparison),
+        clear_indicators=partial(clear_indicators, summary),
+        worse_elsewhere=partial(worse_elsewhere, summary),
     )
     return templates.get_template("page.jinja").render(
         style=Markup(files(__package__).joinpath("page.css").read_text(encoding="utf-8")),

@@ -14,7 +14,7 @@ COLOURS = ("#5b6577", "#0072b2", "#d98200", "#9a4fb5", "#009e73", "#cc5c8f", "#3
 
 _STYLE = {
     "svg.hashsalt": "vla_robust",  # Otherwise the same data gives a different file each time.
-    "font.size": 8,
+    "font.size": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#aab1bd",
@@ -39,7 +39,7 @@ def gap_plots(summary: Mapping[str, Any]) -> dict[str, bytes]:
     with matplotlib.rc_context(_STYLE):
         # One figure serves all faults, since making its axes takes most of the time.
         figure = Figure(figsize=(3.2, 1.7))
-        axes = figure.add_axes((0.14, 0.14, 0.84, 0.82))
+        axes = figure.add_axes((0.16, 0.15, 0.82, 0.81))
         axes.set(xlim=(left, right), ylim=(0, 1.08 * np.nanmax(points[1:]) or 1))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5]))
         axes.yaxis.set_major_locator(MaxNLocator(4))

@@ -10,9 +10,6 @@ from vla_robust.reporting.runs import Row, Run, same_outcome
 Episode = tuple[str, int, int, str]
 """Task, initial state, seed and the hash of the settled state."""
 
-# These choose which tasks run, and change no episode of any of them.
-_TASK_CHOICE = ("tasks", "suite")
-
 
 @dataclass(eq=False)
 class Arm:
@@ -161,6 +158,7 @@ def _shared_settings(run: Run) -> dict[str, Any]:
     return {
         **{f"env.{name}": env[name] for name in ("name", "version", "fps", "image_size")},
         "MuJoCo's version": run.manifest["versions"].get("mujoco"),
-        **{f"env.{name}": value for name, value in env["config"].items() if name not in _TASK_CHOICE},
+        # The choice of tasks changes no episode of any of them.
+        **{f"env.{name}": value for name, value in env["config"].items() if name != "tasks"},
         **{f"thresholds.{name}": value for name, value in run.settings["thresholds"].items()},
     }

@@ -64,7 +64,7 @@ def _markdown(table: Table, caption: str) -> str:
 def _latex(table: Table, caption: str) -> str:
     def line(texts: Sequence[str], labels: int) -> str:
         cells = [one_line(text).translate(_LATEX) for text in texts]
-        cells[labels:] = [re.sub(r"(?<!e)-(?=\d)", "$-$", cell) for cell in cells[labels:]]
+        cells[labels:] = [re.sub(r"-(?=\d)", "$-$", cell) for cell in cells[labels:]]
         return " & ".join(cells) + r" \\"
 
     columns = "l" * table.labels + "r" * (len(table.header) - table.labels)

@@ -1,6 +1,6 @@
 """The table that a command ends with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich import box
@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from vla_robust.reporting.findings import clear_indicators, overall
+from vla_robust.reporting.findings import clear_indicators, overall, worse_elsewhere
 from vla_robust.reporting.formats import change, fault_of, number, one_line, p_value, rate
 
 _STYLES = {"better": "green", "worse": "red", "unclear": ""}
@@ -56,15 +56,12 @@ def print_summary(summary: Mapping[str, Any], console: Console | None = None) ->
         console.print(Text(one_line(line)))
 
 
-def _verdict_lines(summary: Mapping[str, Any]) -> Sequence[str]:
-    lines = []
+def _verdict_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     for entry in overall(summary):
         found = clear_indicators(summary, entry)
-        text = ". ".join(
-            f"{verdict.capitalize()}: {', '.join(titles).lower()}"
-            for verdict, titles in found.items()
-            if titles
-        )
-        caution = ", which gets less of the task done" if entry["does_less"] else ""
-        lines.append(f"Indicators of {entry['arm']} ({fault_of(entry)}){caution}. {text or 'All unclear'}.")
-    return lines
+        caution = ", where it gets less of the task done" if entry["does_less"] else ""
+        unclear = "" if any(found.values()) else " all unclear"
+        yield f"Indicators of {entry['arm']}, {fault_of(entry)}{caution}:{unclear}"
+        for verdict, titles in (found | {"worse in places": worse_elsewhere(summary, entry)}).items():
+            if titles:
+                yield f"  {verdict}: {', '.join(titles)}"

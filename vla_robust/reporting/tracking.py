@@ -28,7 +28,7 @@ def wandb_run(
     Its id and the client's files are kept in `output/wandb/`. With WANDB_MODE=offline it needs no
     account. For Lightning, pass it as `WandbLogger(experiment=run)`.
     """
-    wandb = _import_wandb()
+    wandb = import_wandb()
     output = Path(output).absolute()
     run_id = _run_id(output / "wandb" / "run_id")
     try:
@@ -55,7 +55,7 @@ def wandb_run(
 
 def log_report(run: Any, summary: Mapping[str, Any]) -> None:
     """Log the report's tables, and put success rates and gains in the run's summary."""
-    wandb = _import_wandb()
+    wandb = import_wandb()
     tables = {
         f"report/{table.name}": wandb.Table(
             columns=list(table.records[0]), data=[list(record.values()) for record in table.records]
@@ -83,7 +83,7 @@ def _run_id(path: Path) -> str:
     return run_id
 
 
-def _import_wandb() -> Any:
+def import_wandb() -> Any:
     try:
         import wandb
     except ImportError:
