@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save_file
 
 CAMERAS = ("observation.images.image", "observation.images.image2")
-INSTRUCTIONS = ("pick up the red cube", "push the blue cube")
+INSTRUCTIONS = ("pick up the red cube", "push the cube")
 TINY_POCKET = {"chunk_size": 8, "vision_width": 16, "vision_layers": 1, "width": 16, "expert_layers": 1}
 
 
@@ -132,6 +133,45 @@ def edit_json(file, change):
     Path(file).write_text(json.dumps(content))
 
 
+def edit_tensors(file, change):
+    """The same for a safetensors file."""
+    tensors = {name: tensor.clone() for name, tensor in load_file(file).items()}
+    change(tensors)
+    save_file(tensors, file)
+
+
+def observation(policy, batch=2, seed=0):
+    """Random arguments for `policy.encode`."""
+    generator = torch.Generator().manual_seed(seed)
+    frames = {role: torch.rand(batch, 3, 64, 64, generator=generator) for role in sorted(policy.cameras)}
+    state = torch.randn(batch, policy.state_dim, generator=generator)
+    return frames, state, [INSTRUCTIONS[index % 2] for index in range(batch)]
+
+
+def fixed_noise(policy, batch=2):
+    return torch.randn(batch, *policy.noise_shape, generator=torch.Generator().manual_seed(1))
+
+
+@torch.no_grad()
+def our_actions(policy):
+    return policy.to_robot(policy.sample(policy.encode(*observation(policy)), fixed_noise(policy)))
+
+
+def lerobot_actions(folder, policy, keys=None):
+    """What LeRobot alone makes of `folder`, given the inputs of `our_actions(policy)` under `keys`."""
+    from lerobot.configs import PreTrainedConfig
+    from lerobot.policies import get_policy_class, make_pre_post_processors
+
+    config = PreTrainedConfig.from_pretrained(folder, cli_overrides=["--device=cpu"])
+    model = get_policy_class(config.type).from_pretrained(folder, config=config, strict=True)
+    preprocess, postprocess = make_pre_post_processors(config, folder)
+    frames, state, instructions = observation(policy)
+    keys = keys or dict(zip(("scene", "wrist"), CAMERAS, strict=True))
+    batch = {key: frames[role] for role, key in keys.items()}
+    batch = preprocess({**batch, "observation.state": state, "task": instructions})
+    return postprocess(model.predict_action_chunk(batch, noise=fixed_noise(policy)))
+
+
 def _save_policy(
     folder, config_class, *, cameras=CAMERAS, state_dim=8, action_dim=7, rename_map=None, seed=0, **settings
 ):
@@ -146,7 +186,7 @@ def _save_policy(
         torch.manual_seed(seed)
         policy = get_policy_class(config.type)(config).float()
         statistics = {
-            key: {"mean": 0.1 * torch.randn(width), "std": 0.2 + 0.1 * torch.rand(width)}
+            key: {"mean": 0.1 * torch.randn(width), "std": 0.5 + 0.5 * torch.rand(width)}
             for key, width in (("observation.state", state_dim), ("action", action_dim))
         }
     preprocessor, postprocessor = make_pre_post_processors(config, dataset_stats=statistics)

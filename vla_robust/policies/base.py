@@ -68,9 +68,9 @@ class Policy(nn.Module, ABC):
         try:
             return draccus.decode(cls.config_class, {**entries, "device": "cpu", "trust_remote_code": False})
         except (draccus.utils.DraccusException, ValueError, NotImplementedError) as error:
-            raise InputError(
-                f"LeRobot refuses {origin}: {error.__cause__ or error} Mend that entry."
-            ) from error
+            entry = ".".join(getattr(error, "key_path", ()))
+            cause = f"{entry}: {error.__cause__}" if entry else error.__cause__ or error
+            raise InputError(f"LeRobot refuses {origin} ({cause}). Mend that entry.") from error
 
     @classmethod
     def check_features(cls, config: Any) -> None:

@@ -58,7 +58,7 @@ def plan_policy(
     """The config and the contract of `new_policy`, checked, without building a model."""
     adapter = family_class(family)
     entries = dict(settings or {})
-    if "chunk_size" in entries:
+    if isinstance(entries.get("chunk_size"), int):
         entries.setdefault("n_action_steps", min(entries["chunk_size"], adapter.config_class.n_action_steps))
     if "vlm_model_name" in entries and Path(entries["vlm_model_name"]).expanduser().is_dir():
         entries["vlm_model_name"] = str(Path(entries["vlm_model_name"]).expanduser().resolve())

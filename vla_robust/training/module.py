@@ -145,13 +145,13 @@ class FinetuneModule(LightningModule):
         chunk = (self.policy.chunk_size, self.policy.action_dim)
         if batch[ACTION].shape[1:] != chunk:
             raise InputError(
-                f"The batch's actions are {tuple(batch[ACTION].shape)}, and the policy needs batch × {chunk}. "
+                f"The batch's actions are {tuple(batch[ACTION].shape)}, but the policy needs B × {chunk}. "
                 f"Open the dataset with delta_timestamps={{'action': [i / fps for i in range({chunk[0]})]}}."
             )
 
 
 def rate_factor(step: int, steps: int, warmup: float, final: float) -> float:
-    """The share of the peak rate for `step`, counted from 0: a linear rise, then half a cosine to `final`."""
+    """The share of the peak rate at `step`, from 0: a linear rise, then half a cosine to `final`."""
     rising = round(warmup * steps)
     if step < rising:
         return (step + 1) / rising

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -59,7 +60,7 @@ def check_training(
     dataset = open_dataset(data)
     metadata, start = dataset.metadata, None
     if settings.scratch.family:
-        given = {**(settings.cameras or {}), **(settings.data_cameras or {})}
+        given = _new_policys_cameras(settings)
         cameras = dict(
             plan_policy(settings.scratch.family, metadata, settings.scratch.config, given)[1].slots
         )
@@ -94,6 +95,9 @@ def train(
     output = Path(output)
     if (output / EXPORT).is_dir():
         return output / EXPORT
+    state = output / STATE
+    if state.exists() and not zipfile.is_zipfile(state):
+        raise InputError(f"The checkpoint {state} is damaged. Delete it to train from the start.")
     plan = check_training(settings, policy=policy, data=data)
     model = _starting_policy(settings, plan)
     options: dict[str, Any] = {
@@ -113,7 +117,6 @@ def train(
         memory_gb=settings.trainer.memory_gb,
         workers=settings.trainer.workers,
     )
-    state = output / STATE
     with _quiet_lightning():
         trainer = _trainer(settings, output, loggers)
         trainer.fit(module, demonstrations, ckpt_path=state if state.exists() else None, weights_only=True)
@@ -122,12 +125,18 @@ def train(
     return output / EXPORT
 
 
+def _new_policys_cameras(settings: TrainingSettings) -> dict[str, str]:
+    """They are the dataset's, so either setting can name them."""
+    return {**(settings.cameras or {}), **(settings.data_cameras or {})}
+
+
 def _starting_policy(settings: TrainingSettings, plan: TrainingPlan) -> Policy:
     metadata = plan.dataset.metadata
     if plan.start is None:
-        given = {**(settings.cameras or {}), **(settings.data_cameras or {})}
         family, config = str(settings.scratch.family), settings.scratch.config
-        return new_policy(family, metadata, config, cameras=given, seed=settings.seed)
+        return new_policy(
+            family, metadata, config, cameras=_new_policys_cameras(settings), seed=settings.seed
+        )
     policy = load_policy(plan.start.folder, cameras=settings.cameras)
     policy.contract = replace(
         policy.contract, action_names=action_names(metadata) or policy.contract.action_names

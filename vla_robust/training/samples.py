@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from lerobot.datasets import LeRobotDataset
+from lerobot.datasets.video_utils import FrameTimestampError
 from lerobot.utils.constants import ACTION, OBS_STATE
 from torch import Tensor
 from torch.utils.data import Dataset, default_collate
@@ -19,7 +21,7 @@ from vla_robust.training.source import data_files
 IS_PAD = f"{ACTION}_is_pad"
 
 Batch = dict[str, Any]
-"""As LeRobot's: B × 3 × height × width frames, the state, B × H × A actions, their padding and the tasks."""
+"""As LeRobot's: frames B × 3 × height × width, the state, actions B × H × A, their padding and the tasks."""
 
 
 class MemorySamples(Dataset):
@@ -71,9 +73,17 @@ class DiskSamples(Dataset):
         )
 
     def __getitem__(self, rows: Tensor) -> Batch:
-        items = self._dataset.__getitems__(rows.tolist())
+        try:
+            items = self._dataset.__getitems__(rows.tolist())
+        except (av.FFmpegError, OSError, FrameTimestampError) as error:
+            raise InputError(
+                f"Cannot decode a frame of {self._dataset.root}: {error}. Copy or download the dataset again."
+            ) from error
         keys = self._cameras | {key: key for key in (OBS_STATE, ACTION, IS_PAD, "task")}
         batch = {name: default_collate([item[key] for item in items]) for name, key in keys.items()}
+        for name in self._cameras:  # Only videos come as uint8.
+            if batch[name].is_floating_point():
+                batch[name] = batch[name].mul_(255).round_().byte()
         # LeRobot drops the last axis of a feature with a single entry.
         batch[OBS_STATE] = batch[OBS_STATE].view(len(rows), -1)
         batch[ACTION] = batch[ACTION].view(*batch[IS_PAD].shape, -1)

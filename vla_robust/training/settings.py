@@ -55,7 +55,7 @@ class TrainerSettings:
 
 @dataclass
 class OptimizerSettings:
-    """AdamW with a linear warm-up and a cosine decay. What is unset comes from the policy's LeRobot preset."""
+    """AdamW, warmed up linearly, then on a cosine. What is unset comes from the policy's LeRobot preset."""
 
     lr: float | None = None
     """The peak learning rate."""
