@@ -44,6 +44,8 @@ class PocketConfig(PreTrainedConfig):
         super().__post_init__()
         if self.image_size not in IMAGE_SIZES:
             raise unknown("image_size", self.image_size, map(str, IMAGE_SIZES))
+        if self.chunk_size % 2:
+            raise InputError(f"chunk_size={self.chunk_size} must be even: each token holds two actions.")
         if not 1 <= self.n_action_steps <= self.chunk_size:
             raise InputError(
                 f"n_action_steps={self.n_action_steps} must be from 1 to chunk_size={self.chunk_size}."

@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from vla_robust.policies.builtin.vision import FeedForward
 
+ACTIONS_PER_TOKEN = 2
 TIME_FREQUENCIES = 8
 TIME_FLOOR = 0.2
 
@@ -31,8 +31,11 @@ class Attention(nn.Module):
             projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for projected in (self.q_proj(normed), self.k_proj(context), self.v_proj(context))
         )
-        mask = None if readable is None else readable[:, None, None]
-        read = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)
+        # Written out because, at these sizes, the fused CPU kernel's backward pass is the slower.
+        scores = query @ key.mT / query.shape[-1] ** 0.5
+        if readable is not None:
+            scores = scores.masked_fill(~readable[:, None, None], -torch.inf)
+        read = scores.softmax(dim=-1) @ value
         return tokens + self.o_proj(read.transpose(1, 2).flatten(2))
 
 
@@ -50,20 +53,20 @@ class ExpertLayer(nn.Module):
 class Expert(nn.Module):
     def __init__(self, chunk_size: int, action_dim: int, width: int, layers: int, heads: int) -> None:
         super().__init__()
-        self.action_in = nn.Linear(action_dim, width)
+        self.action_in = nn.Linear(ACTIONS_PER_TOKEN * action_dim, width)
         self.time_in = nn.Linear(TIME_FREQUENCIES, width)
-        self.position = nn.Parameter(0.5 * torch.randn(chunk_size, width))
+        self.position = nn.Parameter(0.5 * torch.randn(chunk_size // ACTIONS_PER_TOKEN, width))
         self.layers = nn.ModuleList(ExpertLayer(width, heads) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
-        self.action_out = nn.Linear(width, action_dim)
+        self.action_out = nn.Linear(width, ACTIONS_PER_TOKEN * action_dim)
 
     def forward(self, noisy: Tensor, time: Tensor, context: Tensor, readable: Tensor | None) -> Tensor:
         """The velocity (B, H, A) at `noisy` = (1 − time) · chunk + time · noise, with `time` (B,)."""
         time = time[:, None, None]
         waves = torch.cos(time * torch.arange(1, TIME_FREQUENCIES + 1, device=time.device) * torch.pi / 2)
-        tokens = self.action_in(noisy) + self.time_in(waves) + self.position
+        tokens = self.action_in(noisy.reshape(len(noisy), len(self.position), -1)) + self.time_in(waves) + self.position
         for layer in self.layers:
             tokens = layer(tokens, context, readable)
         # The velocity is (noisy − chunk) / time. Written this way the network has only the chunk to guess,
         # and need not learn to carry the noise through at a gain that depends on time.
-        return (noisy - self.action_out(self.norm(tokens))) / time.clamp(min=TIME_FLOOR)
+        return (noisy - self.action_out(self.norm(tokens)).reshape_as(noisy)) / time.clamp(min=TIME_FLOOR)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 import torch
-from einops import einsum, rearrange, reduce, repeat
+from einops import rearrange, reduce, repeat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -36,7 +36,7 @@ class CameraReader(nn.Module):
         self.modulation = nn.Linear(TEXT_WIDTH, 2 * vision_width)
         self.position = nn.Parameter(0.02 * torch.randn(GRID * GRID, vision_width))
         self.heat = nn.Linear(vision_width, keypoints)
-        self.describe = nn.Linear(vision_width, keypoints * KEYPOINT_WIDTH)
+        self.describe = nn.Linear(vision_width, KEYPOINT_WIDTH)
         self.project = nn.Linear(vision_width, width)
         self.pooled_position = nn.Parameter(0.5 * torch.randn(POOLED_GRID**2, width))
 
@@ -45,11 +45,10 @@ class CameraReader(nn.Module):
         scale, shift = self.modulation(text)[:, None].chunk(2, dim=-1)
         tokens = F.relu((tokens + self.position) * (1 + scale) + shift)
         weights = (3 * self.heat(tokens)).softmax(dim=1)
-        looks = rearrange(self.describe(tokens), "b n (k d) -> b n k d", d=KEYPOINT_WIDTH)
         axis = torch.linspace(-2, 2, GRID, device=tokens.device)
         places = F.pad(torch.cartesian_prod(axis, axis), (0, KEYPOINT_WIDTH - 2))
         # A look adds to its cell's place, which locates an object more finely than the grid.
-        keypoints = (weights[..., None] * looks).sum(dim=1) + einsum(weights, places, "b n k, n d -> b k d")
+        keypoints = weights.mT @ (places + self.describe(tokens))
         pooled = reduce(tokens, "b (h i w j) c -> b (h w) c", "mean", h=POOLED_GRID, w=POOLED_GRID, i=2, j=2)
         return keypoints.flatten(1), self.project(pooled) + self.pooled_position
 
