@@ -13,6 +13,7 @@ from vla_robust.envs.base import Env, EnvSpec, Expert, Task
 from vla_robust.envs.libero.expert import PickAndPlace
 from vla_robust.envs.libero.goal import Goal
 from vla_robust.envs.libero.installation import load_suite
+from vla_robust.envs.libero.settling import SettlingProbe
 from vla_robust.envs.libero.simulator import UNRENDERED, Simulator
 from vla_robust.envs.readings import Anatomy, Probe
 from vla_robust.envs.shifts import Stage
@@ -83,12 +84,13 @@ class Libero(Env):
             rated_speeds=RATED_SPEEDS,
             objects={name: thing.root_body for name, thing in scene.objects_dict.items()},
         )
-        stage, goal = Stage(model, data, anatomy, CAMERAS), Goal(scene)
+        stage = Stage(model, data, anatomy, CAMERAS)
         idle = np.array(get_libero_dummy_action())
         for _ in range(SETTLE_STEPS - 1):
             wrapper.step(idle)
         raw = self._advance(wrapper, stage, idle, shift)
-        probe = Probe(model, data, anatomy, goal.named, goal.placed)
+        goal = Goal(scene)
+        probe = SettlingProbe(model, data, anatomy, goal.named, goal.placed)
         self._episode = Episode(self._tasks[task], wrapper, goal, stage, probe)
         return self._observe(raw, rendered=True)
 

@@ -4,21 +4,28 @@ from typing import Any
 
 
 class Goal:
-    """Evaluates the goal of `scene`, LIBERO's robosuite environment, in its present state."""
+    """Evaluates the goal of `scene`, LIBERO's robosuite environment, in its present state.
+
+    Make it when the episode starts.
+    """
 
     def __init__(self, scene: Any) -> None:
         self._scene = scene
         self.predicates: list[list[str]] = scene.parsed_problem["goal_state"]
+        self._met_at_start = [self._holds(predicate) for predicate in self.predicates]
 
     @property
     def named(self) -> set[str]:
         """The objects of interest and those of the goal. A region stands for the object that has it."""
         scene = self._scene
         names = [*scene.obj_of_interest, *(name for _, *operands in self.predicates for name in operands)]
-        return {getattr(scene.object_states_dict.get(name), "parent_name", name) for name in names}
+        return {getattr(scene.object_states_dict.get(name), "parent_name", None) or name for name in names}
 
     def progress(self) -> float:
-        return sum(map(self._holds, self.predicates)) / len(self.predicates)
+        """The share of predicates that hold. One that held from the start counts only while it is broken."""
+        pairs = zip(map(self._holds, self.predicates), self._met_at_start, strict=True)
+        counted = [now for now, at_start in pairs if not (now and at_start)]
+        return sum(counted) / len(counted) if counted else 1.0
 
     def placed(self, name: str) -> bool:
         """Whether the goal says where `name` belongs, and it is there."""

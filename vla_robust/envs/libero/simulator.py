@@ -9,6 +9,7 @@ import numpy as np
 from libero.libero.envs import OffScreenRenderEnv
 from robosuite.utils.errors import RandomizationError
 
+from vla_robust.envs.libero.culling import culled
 from vla_robust.envs.libero.installation import missing_meshes, require_meshes
 
 RESET_ATTEMPTS = 20
@@ -65,9 +66,10 @@ class Simulator(OffScreenRenderEnv):
 
     def render(self, camera: str) -> np.ndarray:
         """The camera's frame as robosuite gives it, upside down."""
-        size = self._image_size
+        size, index = self._image_size, self.model.camera(camera).id
         self._context.gl_ctx.make_current()
-        self._context.render(size, size, self.model.camera(camera).id)
+        with culled(self.model, self.data, index, self._context.vopt.geomgroup):
+            self._context.render(size, size, index)
         frame: np.ndarray = self._context.read_pixels(size, size)
         self._release_context()
         return frame
