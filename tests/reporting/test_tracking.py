@@ -87,6 +87,11 @@ def test_the_reports_tables_reach_the_run(tmp_path):
     assert [line[gains["columns"].index("recovered")] for line in gains["data"]] == [None, 1, 1, 1]
 
 
+def test_a_project_name_that_the_client_refuses_is_explained(tmp_path):
+    with pytest.raises(InputError, match="project 'a/b'"), wandb_run(tmp_path, {}, "a/b"):
+        pass
+
+
 def test_a_missing_client_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
     with pytest.raises(InputError, match=r"vla_robust\[wandb\]"), wandb_run(tmp_path, {}, "robust"):

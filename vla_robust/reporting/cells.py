@@ -74,7 +74,8 @@ class Cell:
 
     def _gaps(self, clean: "Cell | None") -> list[dict[str, Any]]:
         """The mean gap by replans since the first faulty one, and at the same replans with no fault."""
-        faulted, control = defaultdict(list), defaultdict(list)
+        faulted: dict[int, list[float]] = defaultdict(list)
+        control: dict[int, list[float | None]] = defaultdict(list)
         for episode, row in zip(self.index, self.rows, strict=True):
             if not row["fault_began"]:
                 continue

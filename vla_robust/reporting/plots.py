@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 COLOURS = ("#5b6577", "#0072b2", "#d98200", "#9a4fb5", "#009e73", "#cc5c8f", "#3fa5dd", "#8a6d1d")
 """One for each arm, in order."""
 
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "svg.hashsalt": "vla_robust",  # Otherwise the same data gives a different file each time.
     "font.size": 9.5,
     "axes.spines.top": False,

@@ -44,8 +44,8 @@ def wandb_run(
         )
     except wandb.errors.Error as error:
         raise InputError(
-            f"W&B could not start a run in project {project!r}: {error} "
-            "Run `wandb login`, or set WANDB_MODE=offline to log with no account."
+            f"W&B could not start a run in project {project!r}: {error}\n"
+            "Check your W&B settings. To log with no account, set WANDB_MODE=offline."
         ) from error
     with run:
         run.define_metric(STEP)
