@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from vla_robust.errors import InputError, unknown
 from vla_robust.policies.cameras import UNUSED
 from vla_robust.policies.contract import Contract
-from vla_robust.policies.families import COMPONENTS
+from vla_robust.policies.families import check_components
 
 
 class Encoding:
@@ -198,9 +198,7 @@ class Policy(nn.Module, ABC):
 
     def set_trainable(self, components: Collection[str]) -> None:
         """Train these components and freeze the rest, whatever the checkpoint's own flags say."""
-        for name in components:
-            if name not in COMPONENTS:
-                raise unknown("component", name, COMPONENTS)
+        check_components(components)
         for name, modules in self.components().items():
             for module in modules:
                 module.requires_grad_(name in components)

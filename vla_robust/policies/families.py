@@ -1,5 +1,6 @@
 """The supported policy families, under LeRobot's names for them. Each is imported when first needed."""
 
+from collections.abc import Collection
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
@@ -34,3 +35,13 @@ def family_class(name: str) -> "type[Policy]":
             f"A {name} policy needs the package {family.needs}. Install the extra `vla_robust[{name}]`."
         )
     return getattr(import_module(family.module), family.adapter)
+
+
+def check_components(components: Collection[str]) -> None:
+    if isinstance(components, str) or not components:
+        raise InputError(
+            f"train={components!r} is not a list of components. Choose from: {', '.join(COMPONENTS)}."
+        )
+    for name in components:
+        if name not in COMPONENTS:
+            raise unknown("component to train", name, COMPONENTS)

@@ -102,7 +102,7 @@ def check_compatible(
         names = ", ".join(f"{role} ({short_name(info.cameras[role])})" for role in missing)
         raise InputError(
             f"The policy {info.folder} needs the camera {names}, but {source} has only: {', '.join(roles)}. "
-            f"If it is one of these, give it that role in `cameras`. Otherwise: {advice.lower()}"
+            "If it is one of these, give it that role in `cameras`. If not, use another policy."
         )
     for what, own, other in (("state", info.state_dim, state_dim), ("action", info.action_dim, action_dim)):
         if own != other:

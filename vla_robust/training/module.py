@@ -17,7 +17,7 @@ from vla_robust.policies.families import COMPONENTS
 from vla_robust.policies.lora import add_lora
 from vla_robust.seeding import keyed_rng, keyed_seed
 from vla_robust.training.samples import IS_PAD, Batch
-from vla_robust.training.settings import LoraSettings, OptimizerSettings, check_components
+from vla_robust.training.settings import LoraSettings, OptimizerSettings
 
 
 class FinetuneModule(LightningModule):
@@ -42,7 +42,6 @@ class FinetuneModule(LightningModule):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        check_components(train)
         # Most of a small update is lost when it is added to a bf16 weight.
         self.policy = policy.float().train()
         policy.set_trainable(train)

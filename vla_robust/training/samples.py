@@ -1,6 +1,7 @@
 """Two ways to turn frame numbers into the same batch: from memory, and from LeRobot's own reader."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import av
@@ -35,14 +36,14 @@ class MemorySamples(Dataset):
         self._last = torch.tensor(np.searchsorted(episodes, episodes, side="right") - 1)
         self._tasks = np.array([*map(str, metadata.tasks.index)], dtype=object)[columns["task_index"]]
         self._offsets = torch.arange(chunk_size)
-        self._frames = {
-            name: torch.from_numpy(
-                decode_videos(metadata, key, episodes, columns["timestamp"])
-                if key in metadata.video_keys
-                else decode_images(metadata, key)
-            )
-            for name, key in cameras.items()
-        }
+
+        def decode(key: str) -> Tensor:
+            if key in metadata.video_keys:
+                return torch.from_numpy(decode_videos(metadata, key, episodes, columns["timestamp"]))
+            return torch.from_numpy(decode_images(metadata, key))
+
+        with ThreadPoolExecutor() as threads:  # Both decoders release the interpreter's lock.
+            self._frames = dict(zip(cameras, threads.map(decode, cameras.values()), strict=True))
 
     def __getitem__(self, rows: Tensor) -> Batch:
         steps, last = rows[:, None] + self._offsets, self._last[rows, None]

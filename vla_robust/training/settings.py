@@ -1,12 +1,11 @@
 """The settings of a training run. Plain dataclasses, so that a command line can use them as its schema."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from vla_robust.errors import InputError, unknown
-from vla_robust.policies.families import COMPONENTS, FAMILIES
+from vla_robust.policies.families import COMPONENTS, FAMILIES, check_components
 
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 ACCELERATORS = ("auto", "cpu", "gpu", "cuda", "mps")
@@ -146,13 +145,3 @@ class TrainingSettings:
                 "A new policy's expert is random, so it must train in full. "
                 "Set lora.rank=0, and keep expert in `train`."
             )
-
-
-def check_components(components: Sequence[str]) -> None:
-    if isinstance(components, str) or not components:
-        raise InputError(
-            f"train={components!r} is not a list of components. Choose from: {', '.join(COMPONENTS)}."
-        )
-    for name in components:
-        if name not in COMPONENTS:
-            raise unknown("component to train", name, COMPONENTS)
