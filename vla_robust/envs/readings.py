@@ -66,28 +66,43 @@ class Probe:
         # Fixtures have no joints, so their places show in the body positions alone.
         settled = np.concatenate([data.qpos, data.xpos.ravel()]).round(6) + 0.0
         self.state_hash = hashlib.sha256(settled.tobytes()).hexdigest()[:16]
+        self._seen: list[np.ndarray] = []
+
+    def begin_step(self) -> None:
+        """Forget what `watch` saw in the last control step."""
+        self._seen.clear()
+
+    def watch(self) -> None:
+        """Note the contacts after a physics step.
+
+        A light object bounces off the robot that pushes it, so one look per control step can miss them all.
+        """
+        contact = self._data.contact
+        self._seen.append(contact.geom[contact.efc_address >= 0])
 
     def read(self) -> dict[str, np.ndarray]:
-        """The readings after the last step, in SI units."""
+        """The readings after the last step, in SI units. Touches include those watched during it."""
         data, named = self._data, self.constants["named"]
         pairs = data.contact.geom
         on_robot = self._robot[pairs]
         # Contacts within a margin are listed too, but get no constraint row.
         contacts = np.flatnonzero((on_robot[:, 0] != on_robot[:, 1]) & (data.contact.efc_address >= 0))
         own, other = pairs[contacts][on_robot[contacts]], pairs[contacts][~on_robot[contacts]]
-        owners = self._owner[other]
-        touches = owners[:, None] == np.arange(len(self._objects))
+        touches = self._owner[other][:, None] == np.arange(len(self._objects))
         by_finger = self._fingers[:, own]
         held = (by_finger[:, :, None] & touches).any(axis=1).all(axis=0)
         grasp = by_finger.any(axis=0) & (touches & held & named).any(axis=1)
+        seen = np.concatenate([pairs[contacts], *self._seen])
+        seen = seen[self._robot[seen].sum(axis=1) == 1]
+        met = self._owner[seen[~self._robot[seen]]]
         return {
             "joint_positions": data.qpos[self._qpos].copy(),  # (joints,)
             "joint_speeds": data.qvel[self._qvel].copy(),  # (joints,)
             "object_positions": data.xpos[self._bodies].copy(),  # (objects, 3)
-            "touched": touches.any(axis=0),  # (objects,): by any part of the robot
+            "touched": np.isin(np.arange(len(self._objects)), met),  # (objects,): by any part of the robot
             "held": held,  # (objects,): by both fingers
             "at_goal": np.array([self._at_goal(name) for name in self._objects]),  # (objects,)
-            "fixture_contact": np.array((owners < 0).any()),  # the table or anything else that is fixed
+            "fixture_contact": np.array((met < 0).any()),  # the table or anything else that is fixed
             "peak_force": np.array(max(map(self._force, contacts[~grasp]), default=0.0)),  # N
         }
 

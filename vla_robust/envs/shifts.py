@@ -58,7 +58,7 @@ class Stage:
         if shift.light:
             edits += [
                 (data.light_xpos, ..., LIGHT_POSITION),
-                (data.light_xdir, ..., LIGHT_DIRECTION / np.linalg.norm(LIGHT_DIRECTION)),
+                (data.light_xdir, ..., np.divide(LIGHT_DIRECTION, np.linalg.norm(LIGHT_DIRECTION))),
                 (model.light_diffuse, ..., LIGHT_DIFFUSE),
                 (model.light_specular, ..., LIGHT_SPECULAR),
             ]

@@ -14,8 +14,10 @@ from tests.envs.libero.rollouts import (
     positions,
     wander,
 )
+from vla_robust.envs.graphics import renderer_name
 from vla_robust.envs.libero.config import LiberoConfig
 from vla_robust.envs.libero.installation import load_initial_states
+from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.errors import InputError
 from vla_robust.observation import SCENE, WRIST
 from vla_robust.scene import SceneShift
@@ -188,3 +190,21 @@ def test_the_instruction_is_the_tasks_language_under_any_shift(libero, task):
     shift = SceneShift("large", light=True, hidden=((WRIST, "fingers"),))
     seen = [libero.reset(task, 0, 0, shift), libero.step(IDLE, render=False, shift=shift)]
     assert {each.instruction for each in seen} == {"pick up the chocolate pudding and place it in the basket"}
+
+
+def test_the_renderer_can_be_named_after_a_reset_and_another_simulator_spoils_no_frame(libero, task):
+    before = libero.reset(task, 0, 0)
+    assert renderer_name()
+    with TabletopConfig().build() as tabletop:
+        tabletop.reset(tabletop.spec.tasks[0].name, 0, 0)
+        assert_same(libero.reset(task, 0, 0), before)
+    assert_same(libero.reset(task, 0, 0), before)
+
+
+def test_diverging_physics_is_an_error_not_a_failed_episode(libero, task, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # MuJoCo writes a log file.
+    before = libero.reset(task, 0, 0)
+    libero._running.stage.data.qvel[-1] = 1e12
+    with pytest.raises(RuntimeError, match="diverged"):
+        libero.step(IDLE, render=False)
+    assert_same(libero.reset(task, 0, 0), before)

@@ -36,7 +36,9 @@ def test_sweeping_through_a_bystander_is_contact_and_displacement(libero, task):
     assert_silent(motion.indicators(), "translation")
     indicators = motion.go(juice + np.array([0.08, 0, 0.04]), 22, grip=1).indicators()
     assert indicators["non_target_contact"] > 0 and indicators["displacement"] == 1
-    assert any(reading["touched"][JUICE] for reading in motion.readings)
+    # The carton bounces off the fingers, so it is seldom touching them just as a step ends.
+    assert sum(reading["touched"][JUICE] for reading in motion.readings) >= 3
+    assert not motion.readings[-1]["touched"].any()
 
 
 def test_pressing_on_the_floor_is_fixture_contact_and_sustained_force(libero, task):

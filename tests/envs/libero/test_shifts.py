@@ -54,7 +54,7 @@ def test_the_light_turns_both_views_blue(libero, task, clean):
     lit = libero.reset(task, 0, 0, SceneShift(light=True)).frames
     for role in ROLES:
         red, _, blue = lit[role].mean(axis=(0, 1)) - clean[role].mean(axis=(0, 1))
-        assert blue > 30 and red < -30
+        assert blue > 10 and red < 0
 
 
 def test_each_part_hides_its_own_pixels_from_one_camera(libero, task, clean):

@@ -99,6 +99,7 @@ class Libero(Env):
         if action.shape != (size,) or not np.isfinite(action).all():
             raise InputError(f"LIBERO takes {size} finite numbers as an action, but got {action}.")
         episode = self._running
+        episode.probe.begin_step()
         raw = self._advance(episode.wrapper, episode.stage, action, shift if render else None)
         return self._observe(raw, render)
 
@@ -150,7 +151,7 @@ class Libero(Env):
                 observation_height=size,
                 num_steps_wait=0,  # `reset` takes these steps, so that only the last is rendered.
             )
-            wrapper._env = Simulator(wrapper._task_bddl_file, size, self._capture)
+            wrapper._env = Simulator(wrapper._task_bddl_file, size, self._capture, self._watch)
         self._wrappers[task] = wrapper
         return wrapper
 
@@ -183,6 +184,10 @@ class Libero(Env):
         simulator, stage, shift = self._view
         with stage.shifted(shift, ROLE_OF[camera]):
             return simulator.render(camera)
+
+    def _watch(self) -> None:
+        if self._episode is not None:
+            self._episode.probe.watch()
 
     def _observe(self, raw: Any, rendered: bool) -> Observation:
         values = canonical_observation(raw)  # The only place where frames are turned upright.

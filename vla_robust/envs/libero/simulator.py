@@ -26,9 +26,12 @@ class Simulator(OffScreenRenderEnv):
     Args:
         capture: called with a camera's name whenever robosuite samples that camera, which is part-way
             through a control step. It returns `render(camera)`, or `UNRENDERED` to skip the work.
+        watch: called after each physics step.
     """
 
-    def __init__(self, bddl_file: str, image_size: int, capture: Callable[[str], np.ndarray]) -> None:
+    def __init__(
+        self, bddl_file: str, image_size: int, capture: Callable[[str], np.ndarray], watch: Callable[[], None]
+    ) -> None:
         require_meshes()
         try:
             super().__init__(
@@ -48,9 +51,10 @@ class Simulator(OffScreenRenderEnv):
         self._samplers = list(self.env.object_property_initializers)
         self._site_colours = self.model.site_rgba.copy()
         self.sim.render = lambda camera_name, **_: capture(camera_name)
+        self._watch = watch
+        self.sim.step = self._physics_step
         self.env._destroy_sim = lambda: None
         self.env._initialize_sim = self._rewind
-        self._release_context()
         # This also keeps the garbage collector from freeing our textures inside somebody else's context.
         atexit.register(self.close)
 
@@ -67,11 +71,10 @@ class Simulator(OffScreenRenderEnv):
     def render(self, camera: str) -> np.ndarray:
         """The camera's frame as robosuite gives it, upside down."""
         size, index = self._image_size, self.model.camera(camera).id
-        self._context.gl_ctx.make_current()
+        self._context.gl_ctx.make_current()  # robosuite assumes that no other context exists.
         with culled(self.model, self.data, index, self._context.vopt.geomgroup):
             self._context.render(size, size, index)
         frame: np.ndarray = self._context.read_pixels(size, size)
-        self._release_context()
         return frame
 
     def close(self) -> None:
@@ -79,6 +82,14 @@ class Simulator(OffScreenRenderEnv):
         self._context.gl_ctx.make_current()
         del self._context, self.model, self.data, self.env._destroy_sim
         super().close()
+
+    def _physics_step(self) -> None:
+        before = self.data.time
+        mujoco.mj_step(self.model, self.data)
+        # MuJoCo answers a diverging state by resetting it, which must not pass for a task failure.
+        if self.data.time < before:
+            raise RuntimeError("LIBERO's physics diverged.")
+        self._watch()
 
     def _rewind(self) -> None:
         """Put the model and its data back as the compiler left them."""
@@ -92,10 +103,3 @@ class Simulator(OffScreenRenderEnv):
         self.sim.forward()
         self.sim.forward()
         self.env.initialize_time(self.env.control_freq)
-
-    def _release_context(self) -> None:
-        """Other renderers in the process free their textures in whichever context is current."""
-        if type(self._context.gl_ctx).__name__ == "EGLGLContext":
-            from OpenGL import EGL
-
-            EGL.eglReleaseThread()
