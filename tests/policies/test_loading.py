@@ -9,7 +9,7 @@ from tests.tiny_policies import edit_json, edit_tensors, lerobot_actions, our_ac
 from vla_robust.errors import InputError
 from vla_robust.policies import load_policy
 
-LAST = "model.expert.action_out.bias"
+LAST = "model.fusion.norm.bias"
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,7 @@ LAST = "model.expert.action_out.bias"
     [
         (lambda weights: weights.pop(LAST), f"1 missing .{LAST}"),
         (lambda weights: weights.update(stray=torch.zeros(1)), "1 unexpected .stray"),
-        (lambda weights: weights.update({LAST: torch.zeros(3)}), r"1 mis-shaped .* is \(3,\), not \(7,\)"),
+        (lambda weights: weights.update({LAST: torch.zeros(3)}), r"1 mis-shaped .* is \(3,\), not \(16,\)"),
         (lambda weights: weights[LAST].fill_(torch.nan), "1 non-finite"),
     ],
 )
