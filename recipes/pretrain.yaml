@@ -6,7 +6,7 @@ scratch:
 demonstrations:
   episodes: 750
 trainer:
-  max_steps: 8000
+  max_steps: 6000
 optimizer:
   lr: 2e-3
 # BID needs a weak policy: an early checkpoint of the same run.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
@@ -97,6 +97,9 @@ class Env(ABC):
 @dataclass
 class EnvConfig(ABC):
     """Picklable settings that describe an environment and start it."""
+
+    worker_memory: ClassVar[float] = 1.5e9
+    """Roughly the bytes that a process needs to run this environment with a small policy."""
 
     @abstractmethod
     def describe(self) -> EnvSpec:

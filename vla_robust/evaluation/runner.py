@@ -128,7 +128,9 @@ def _pool(conditions: Conditions, policies: Sequence[PolicyInfo], episodes: int)
     small = all(info.weight_bytes < SMALL_POLICY_BYTES for info in policies)
     workers = settings.workers
     if workers is None:
-        workers = max(1, min(cores, MOST_DEFAULT_WORKERS, episodes // EPISODES_PER_WORKER)) if small else 1
+        fitting = int(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / conditions.env.worker_memory)
+        most = min(cores, fitting, MOST_DEFAULT_WORKERS, episodes // EPISODES_PER_WORKER)
+        workers = max(1, most) if small else 1
     threads = settings.threads or (1 if small else min(cores, MOST_DEFAULT_THREADS))
     bench = Bench(conditions.env, settings, conditions.executed_steps, conditions.device, threads)
     return Pool(bench, min(workers, episodes))

@@ -38,6 +38,8 @@ class LiberoConfig(EnvConfig):
     image_size: int = 256
     max_steps: int | None = None
 
+    worker_memory = 5e9
+
     def describe(self) -> EnvSpec:
         if self.suite not in STEP_LIMITS:
             raise unknown("LIBERO suite", self.suite, STEP_LIMITS)

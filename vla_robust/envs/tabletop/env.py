@@ -61,8 +61,8 @@ class Tabletop(Env):
         angles = self.arm.inverse(HOME + rng.uniform(-0.02, 0.02, 3))
         self.data.ctrl = (*angles, FINGER_TRAVEL)
         self.data.qpos[: len(JOINTS) + 2] = (*angles, FINGER_TRAVEL, FINGER_TRAVEL)
-        for _ in range(SETTLE_STEPS):
-            self._drive(angles)
+        mujoco.mj_step(self.model, self.data, SETTLE_STEPS * SUBSTEPS)
+        mujoco.mj_forward(self.model, self.data)
         goals = dict(self.moves)
         self._probe = Probe(
             self.model,
@@ -118,9 +118,12 @@ class Tabletop(Env):
         set_points = self.data.ctrl[:-1]
         furthest = self.arm.top_speed / self.spec.fps
         change = (angles.clip(*self.model.jnt_range[: len(JOINTS)].T) - set_points).clip(-furthest, furthest)
+        increment = change / SUBSTEPS
+        self._probe.begin_step()
         for _ in range(SUBSTEPS):
-            set_points += change / SUBSTEPS
+            set_points += increment
             mujoco.mj_step(self.model, self.data)
+            self._probe.watch()
         # MuJoCo answers a diverging state by silently resetting it, which must not pass for a task failure.
         if self.data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number:
             raise RuntimeError("The tabletop's physics diverged.")

@@ -64,7 +64,11 @@ class Expert(nn.Module):
         """The velocity (B, H, A) at `noisy` = (1 − time) · chunk + time · noise, with `time` (B,)."""
         time = time[:, None, None]
         waves = torch.cos(time * torch.arange(1, TIME_FREQUENCIES + 1, device=time.device) * torch.pi / 2)
-        tokens = self.action_in(noisy.reshape(len(noisy), len(self.position), -1)) + self.time_in(waves) + self.position
+        tokens = (
+            self.action_in(noisy.reshape(len(noisy), len(self.position), -1))
+            + self.time_in(waves)
+            + self.position
+        )
         for layer in self.layers:
             tokens = layer(tokens, context, readable)
         # The velocity is (noisy − chunk) / time. Written this way the network has only the chunk to guess,

@@ -1,0 +1,85 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from hydra import compose, initialize
+from hydra.errors import HydraException
+
+from tests.commands import run_command
+from vla_robust.cli.launch import output_folder, overlays, register, to_settings
+from vla_robust.cli.schemas import EvaluateConfig, FitConfig
+from vla_robust.errors import InputError
+from vla_robust.evaluation.plan import make_conditions
+
+
+def settings(schema, overlay, *overrides):
+    register(schema, "", overlay)
+    with initialize(version_base="1.3"):
+        return to_settings(compose("command", list(overrides)))
+
+
+@pytest.mark.parametrize("recipe", overlays("recipe"))
+def test_every_recipe_builds(recipe):
+    config = settings(FitConfig, "recipe", f"recipe={recipe}")
+    assert config.name == recipe
+    assert make_conditions(config.env, ["frozen"], config.faults, config.evaluation).episodes
+
+
+@pytest.mark.parametrize("preset", overlays("preset"))
+def test_every_preset_builds(preset):
+    config = settings(EvaluateConfig, "preset", f"preset={preset}")
+    assert len(make_conditions(config.env, config.methods, config.faults, config).faults) > 1
+
+
+def test_the_control_differs_from_blackout_in_the_blackout_alone():
+    control = settings(FitConfig, "recipe", "recipe=finetune", "name=blackout", "blackout.probability=0.2")
+    assert control == settings(FitConfig, "recipe", "recipe=blackout")
+
+
+@pytest.mark.parametrize(
+    "override",
+    ["trainer.max_stpes=1", "+trainer.max_stpes=1", "+env.suit=a", "+polcy=a", "trainer.max_steps=abc"],
+)
+def test_a_misspelt_key_or_a_wrong_type_is_refused(override):
+    with pytest.raises((InputError, HydraException), match=override.split("=")[0].split(".")[-1].lstrip("+")):
+        settings(FitConfig, "recipe", "recipe=blackout", override)
+
+
+def test_the_default_output_follows_the_settings_that_change_results():
+    folders = [
+        output_folder(settings(EvaluateConfig, "preset", override), "evaluate")
+        for override in ("workers=1", "workers=2", "seed=1")
+    ]
+    assert folders[0] == folders[1] != folders[2]
+
+
+def test_a_missing_recipe_lists_the_choices_without_a_traceback(tmp_path):
+    error = run_command("fit", cwd=tmp_path, status=2).stderr
+    assert "blackout, finetune" in error and "Traceback" not in error
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_users_recipe_can_extend_ours(tmp_path):
+    (tmp_path / "my/recipe").mkdir(parents=True)
+    recipe = "# @package _global_\ndefaults: [blackout, _self_]\ntrainer: {max_steps: 77}\n"
+    (tmp_path / "my/recipe/mine.yaml").write_text(recipe)
+    shown = run_command("fit", "--config-dir=my", "recipe=mine", "--cfg=job", cwd=tmp_path).stdout
+    assert "max_steps: 77" in shown and "probability: 0.2" in shown
+
+
+@pytest.mark.parametrize(
+    ("statement", "absent"),
+    [
+        ("import vla_robust", ["torch", "numpy"]),
+        (
+            "import vla_robust.fit, vla_robust.evaluate, vla_robust.report, vla_robust.collect",
+            ["torch", "mujoco"],
+        ),
+        ("import vla_robust.control, vla_robust.training", ["mujoco", "hydra", "wandb"]),
+    ],
+)
+def test_imports_load_only_what_they_need(statement, absent):
+    script = f"{statement}; import json, sys; print(json.dumps(list(sys.modules)))"
+    loaded = json.loads(subprocess.check_output([sys.executable, "-c", script]))
+    assert not set(absent) & set(loaded)

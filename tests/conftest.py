@@ -1,0 +1,24 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import vla_robust.envs  # noqa: F401  It chooses the OpenGL backend before a test module imports mujoco.
+from tests.libero_assets import prepare_libero
+
+
+def pytest_configure(config):
+    """Keep the tests, and the commands that they start, out of the user's home and off W&B's servers."""
+    home = tempfile.TemporaryDirectory(prefix="vla_robust_tests_")
+    config.add_cleanup(home.cleanup)
+    prepare_libero(Path(home.name))
+    os.environ.update(VLA_ROBUST_CACHE=f"{home.name}/cache", WANDB_MODE="offline", OMP_NUM_THREADS="1")
+
+
+@pytest.fixture(scope="session")
+def tabletop():
+    from vla_robust.envs.tabletop.config import TabletopConfig
+
+    with TabletopConfig().build() as env:
+        yield env

@@ -1,0 +1,75 @@
+"""A simulator's failure is retried, and never becomes a task failure."""
+
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.commands import read_rows
+from vla_robust import run_benchmark
+from vla_robust.envs.tabletop.config import TabletopConfig
+from vla_robust.errors import SimulatorError
+
+RUN = {"faults": ["clean"], "episodes": 2, "clips": 0}
+
+
+@dataclass
+class Unreliable(TabletopConfig):
+    """Mid-episode it meets the mishaps that are listed in a file, one each time."""
+
+    mishaps: str = ""
+
+    def build(self):
+        env, file = super().build(), Path(self.mishaps)
+        step = env.step
+
+        def unreliable_step(*arguments):
+            if env.data.time > 1 and (left := file.read_text().split()):
+                file.write_text(" ".join(left[1:]))
+                if left[0] == "crash":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                if left[0] == "hang":
+                    time.sleep(1000)
+                raise OSError("The render context was lost.")
+            return step(*arguments)
+
+        env.step = unreliable_step
+        return env
+
+
+def unreliable(folder, mishaps):
+    (folder / "mishaps").write_text(mishaps)
+    return Unreliable(mishaps=str(folder / "mishaps"))
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    output = tmp_path_factory.mktemp("unbroken")
+    run_benchmark(**RUN, output=output)
+    return read_rows(output)
+
+
+def test_a_worker_that_crashes_or_hangs_is_replaced(unbroken, tmp_path, caplog):
+    run_benchmark(
+        env=unreliable(tmp_path, "crash hang"), **RUN, workers=1, timeout=5, output=tmp_path / "run"
+    )
+    assert read_rows(tmp_path / "run") == unbroken
+    assert "died" in caplog.text and "no step for 5 s" in caplog.text
+
+
+def test_an_episode_that_always_fails_gets_no_row_until_it_runs(unbroken, tmp_path):
+    env = unreliable(tmp_path, "raise raise raise")
+    with pytest.raises(SimulatorError, match="red_on_tray / 0: OSError"):
+        run_benchmark(env=env, **RUN, output=tmp_path / "run")
+    assert [row["task"] for row in read_rows(tmp_path / "run")] == ["green_on_mat"]
+    run_benchmark(env=env, **RUN, output=tmp_path / "run")
+    assert read_rows(tmp_path / "run") == unbroken
+
+
+def test_an_error_in_the_users_fault_stops_the_run_at_once(tmp_path, caplog):
+    with pytest.raises(Exception, match="division by zero"):
+        run_benchmark(faults=[lambda image, rng: 1 / 0], schedule="start", workers=1, output=tmp_path)
+    assert "Attempt" not in caplog.text

@@ -1,0 +1,66 @@
+"""The package as others install it, run outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.commands import command_line, read_rows
+
+ROOT = Path(__file__).parents[1]
+SHIPPED = {
+    "vla_robust": "vla_robust",
+    "recipes": "vla_robust/recipe_yaml",
+    "presets": "vla_robust/preset_yaml",
+    "callbacks": "vla_robust/callbacks_yaml",
+    "checkpoints": "vla_robust/shipped",
+}
+
+
+def source_files(folder):
+    return [path for path in (ROOT / folder).rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """Built from the source distribution, so that a file missing from either shows."""
+    source = tmp_path_factory.mktemp("source")
+    for folder in SHIPPED:
+        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation"], cwd=source, check=True, capture_output=True
+    )
+    return next(source.glob("dist/*.whl"))
+
+
+def test_the_wheel_holds_the_package_and_the_root_folders_and_nothing_else(wheel):
+    expected = {
+        f"{target}/{path.relative_to(ROOT / folder)}"
+        for folder, target in SHIPPED.items()
+        for path in source_files(folder)
+    }
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name} == expected
+
+
+def test_the_main_job_runs_from_the_wheel(wheel, tmp_path):
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}, "text": True}
+    where = "from vla_robust.policies import describe_policy as d; print(d(None).folder)"
+    assert subprocess.check_output([sys.executable, "-c", where], **outside).startswith(str(tmp_path))
+    small = ["demonstrations.episodes=2", "trainer.max_steps=2", "evaluation.episodes=1", "output=run"]
+    subprocess.run(command_line("fit", "recipe=blackout", *small), check=True, **outside)
+    assert len(read_rows(tmp_path / "run/evaluation")) == 6
+
+
+def test_each_shipped_policy_is_under_five_megabytes_and_has_a_card():
+    folders = [config.parent for config in ROOT.glob("checkpoints/*/config.json")]
+    assert {folder.name for folder in folders} == {"tabletop", "tabletop_early", "libero_object"}
+    for folder in folders:
+        assert sum(path.stat().st_size for path in folder.iterdir()) < 5e6
+        assert "vla_robust.fit" in (folder / "README.md").read_text()

@@ -1,0 +1,57 @@
+"""What the cards and the results page say of the shipped policies."""
+
+import pytest
+import torch
+
+from tests.commands import read_rows, run_command
+from vla_robust import run_benchmark
+from vla_robust.envs.libero.config import LiberoConfig
+from vla_robust.policies import load_policy
+
+
+def rates(summary):
+    return {(cell["arm"], cell["fault"]): cell["success"] for cell in summary["cells"]}
+
+
+def test_the_tabletop_policy_needs_both_cameras(tmp_path):
+    run_benchmark(faults=["clean", "blackout_scene", "blackout_wrist"], episodes=10, seed=1, output=tmp_path)
+    rows = read_rows(tmp_path)
+    solved = {
+        fault: sum(row["success"] for row in rows if row["fault"] == fault)
+        for fault in {row["fault"] for row in rows}
+    }
+    assert solved["clean"] >= 8
+    assert max(solved["blackout_scene"], solved["blackout_wrist"]) <= 5
+
+
+def test_the_tabletop_policy_heads_for_the_cube_that_the_instruction_names(tabletop):
+    policy, cubes = load_policy(None), {"red": "red_on_tray", "green": "green_on_mat", "blue": "blue_on_tray"}
+    instructions = {task.name: task.instruction for task in tabletop.spec.tasks}
+    seen = tabletop.reset("red_on_tray", 0, 1)
+    frames = {role: torch.tensor(frame).permute(2, 0, 1)[None] / 255 for role, frame in seen.frames.items()}
+    for cube, task in cubes.items():
+        with torch.no_grad():
+            encoding = policy.encode(frames, torch.tensor(seen.state)[None], [instructions[task]])
+            chunk = policy.to_robot(policy.sample(encoding, torch.zeros(1, *policy.noise_shape)))[0]
+        goal = seen.state[:2] + 0.02 * chunk[:, :2].sum(0).numpy()
+        assert min(cubes, key=lambda name: ((tabletop.world.position(name)[:2] - goal) ** 2).sum()) == cube
+
+
+@pytest.mark.slow
+def test_the_libero_policy_solves_its_tasks(tmp_path):
+    env = LiberoConfig(tasks=[3, 8, 9])
+    run_benchmark("libero_object", env, faults=["clean"], episodes=6, first_state=24, output=tmp_path)
+    assert sum(row["success"] for row in read_rows(tmp_path)) >= 4
+
+
+@pytest.mark.slow
+def test_blackout_training_beats_its_control_under_blackout_at_no_clean_cost(tmp_path):
+    for recipe in ("finetune", "blackout"):
+        run_command("fit", f"recipe={recipe}", "evaluate=false", f"output={recipe}", cwd=tmp_path)
+    policies = {recipe: tmp_path / recipe / "policy" for recipe in ("finetune", "blackout")}
+    faults = ["clean", "blackout_scene"]
+    success = rates(
+        run_benchmark(policies, faults=faults, episodes=200, workers=None, output=tmp_path / "both")
+    )
+    assert success["blackout", "blackout_scene"] >= success["finetune", "blackout_scene"] + 0.3
+    assert success["blackout", "clean"] >= success["finetune", "clean"] - 0.05
