@@ -9,7 +9,7 @@ class InputError(ValueError):
 
 
 class SimulatorError(RuntimeError):
-    """The simulator raised, crashed or hung. That says nothing about the policy, so the episode is retried."""
+    """The simulator raised, crashed or hung. That is no fault of the policy, so the episode is retried."""
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:

@@ -47,7 +47,7 @@ def stack_settings(stack: Stack) -> list[dict[str, Any]]:
         return json.loads(json.dumps(settings))
     except TypeError as error:
         raise InputError(
-            f"Cannot record the settings {settings}: {error}. Start that attribute's name with an underscore, "
+            f"Cannot record the settings {settings}: {error}. Begin that name with an underscore, "
             "or override `settings`."
         ) from error
 
@@ -59,7 +59,7 @@ def _stack(entry: MethodEntry) -> tuple[str, Stack]:
         return "+".join(path.stem for path in paths), tuple(
             method for path in paths for method in _read(path)
         )
-    stack = tuple(entry) if isinstance(entry, Sequence) else (entry,)
+    stack: tuple[Any, ...] = tuple(entry) if isinstance(entry, Sequence) else (entry,)
     for method in stack:
         if not isinstance(method, Method):
             raise InputError(

@@ -68,8 +68,9 @@ def _admit(conditions: Conditions, config: FitConfig, plan: TrainingPlan | None)
         widths = plan.dataset.width(STATE), plan.dataset.width(ACTION)
         if widths != (len(spec.state_names), len(spec.action_names)) or plan.cameras.keys() - spec.cameras:
             raise InputError(
-                f"The dataset {config.data} has the cameras {', '.join(plan.cameras)}, {widths[0]} state entries "
-                f"and {widths[1]} action entries, which {spec.name} does not. Set evaluate=false, or another env."
+                f"The dataset {config.data} has the cameras {', '.join(plan.cameras)}, {widths[0]} state "
+                f"entries and {widths[1]} action entries, which {spec.name} does not. "
+                "Set evaluate=false, or choose another env."
             )
 
 

@@ -104,9 +104,9 @@ def _unknown_keys(node: DictConfig, prefix: str) -> Iterator[InputError]:
     names = [field.name for field in fields(kind)]
     for key, value in node.items_ex(resolve=False):
         if key not in names:
-            yield unknown("setting", f"{prefix}{key}", [prefix + name for name in names])
+            yield unknown("setting", f"{prefix}{key!s}", [prefix + name for name in names])
         elif isinstance(value, DictConfig):
-            yield from _unknown_keys(value, f"{prefix}{key}.")
+            yield from _unknown_keys(value, f"{prefix}{key!s}.")
 
 
 def _quote_paths(argument: str) -> str:

@@ -133,7 +133,7 @@ def list_episodes(spec: EnvSpec, count: int | None, first_state: int) -> list[Ep
         if task.initial_states is not None and state >= task.initial_states:
             raise InputError(
                 f"episodes={count} from first_state={first_state} needs more initial states than the "
-                f"{task.initial_states} that {task.name} has, and repeating one would overstate the evidence. "
+                f"{task.initial_states} that {task.name} has, and a repeat would overstate the evidence. "
                 f"Ask for at most {index} episodes."
             )
     return episodes

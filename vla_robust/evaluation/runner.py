@@ -37,7 +37,7 @@ def evaluate(
     output: Path,
     cameras: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    """Evaluate the labelled policies, and return the summary. The first policy and method are the baseline."""
+    """Evaluate the labelled policies, and return the summary. The first arm is the baseline."""
     policies = {label: conditions.admit(source, cameras) for label, source in sources.items()}
     reference = None
     if any(fault.needs_reference for fault in conditions.faults):
@@ -47,10 +47,11 @@ def evaluate(
         store = Store(output)
         jobs = list(_jobs(conditions, policies, output))
         missing = [job for job in jobs if job.key not in store]
+        sizes = map(len, (policies, conditions.stacks, conditions.faults, conditions.episodes))
         print(
-            f"Evaluating on {conditions.spec.name}: {len(policies)} policies × {len(conditions.stacks)} methods × "
-            f"{len(conditions.faults)} faults × {len(conditions.episodes)} episodes = {len(jobs)}, "
-            f"of which {len(jobs) - len(missing)} are stored already.",
+            f"Evaluating on {conditions.spec.name}: policies × methods × faults × episodes = "
+            f"{' × '.join(map(str, sizes))} = {len(jobs)}, of which "
+            f"{len(jobs) - len(missing)} are stored already.",
             flush=True,
         )
         lost = []
@@ -84,7 +85,7 @@ def evaluate(
 def _run_with_onsets(
     pool: Pool, jobs: Sequence[Job], reference: PolicyInfo, cache: References
 ) -> Iterator[tuple[Job, Row]]:
-    """First the reference rollouts that the cache lacks, then the rest. One that is itself a job runs once."""
+    """First the reference rollouts that the cache lacks, then the rest. One that is also a job runs once."""
     wanted = dict.fromkeys(job.episode for job in jobs if job.fault.needs_reference)
     own = {
         job.episode: job

@@ -20,11 +20,14 @@ from vla_robust.evaluation.bench import Bench
 
 START_TIMEOUT = 600.0
 """Seconds for the imports and a policy's load, however short the run's own time-out is."""
-_START = "import sys; sys.path[:] = sys.argv[2:]; from vla_robust.evaluation.worker import serve; serve(int(sys.argv[1]))"
+_START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
 class Worker:
-    """Has the methods of `Bench`. A worker that died is replaced at the next call."""
+    """Calls the methods of a `Bench` by name. A worker that died is replaced at the next call."""
+
+    _process: subprocess.Popen
+    _fresh: bool
 
     def __init__(self, bench: Bench) -> None:
         self._bench = bench

@@ -41,7 +41,7 @@ class Tabletop(Env):
         except Exception as error:
             raise InputError(
                 f"MuJoCo cannot render here ({error}). On Debian or Ubuntu, run "
-                "`apt-get install libegl1 libgl1 libgl1-mesa-dri`; or set MUJOCO_GL to a backend that you have."
+                "`apt-get install libegl1 libgl1 libgl1-mesa-dri`; or choose a backend with MUJOCO_GL."
             ) from error
 
     def reset(

@@ -1,4 +1,4 @@
-"""The tabletop's scripted expert. It has no memory, so it recovers from anywhere and one frame explains it."""
+"""The tabletop's scripted expert. Having no memory, it recovers from anywhere, and one frame explains it."""
 
 from collections.abc import Sequence
 

@@ -36,20 +36,24 @@ def _arm(arm: Arm) -> str:
     fingers = "".join(
         f"""<body name="{name}" pos="{HAND_LENGTH - 0.022} {side * 0.004} 0" gravcomp="1">
               <joint name="{name}" type="slide" axis="0 {side} 0" range="0 {FINGER_TRAVEL}" armature="0.5"/>
-              <geom type="box" size="0.03 0.004 0.009" rgba="{arm.hand_colour} 1" friction="1.5 0.02" condim="4"/>
+              <geom type="box" size="0.03 0.004 0.009" rgba="{arm.hand_colour} 1"
+                    friction="1.5 0.02" condim="4"/>
             </body>"""
         for name, side in (("left_finger", 1), ("right_finger", -1))
     )
     return f"""
-    <body name="robot" pos="{BASE[0]} {BASE[1]} {TABLE_HEIGHT + arm.shoulder_height}" childclass="robot" gravcomp="1">
+    <body name="robot" pos="{BASE[0]} {BASE[1]} {TABLE_HEIGHT + arm.shoulder_height}"
+          childclass="robot" gravcomp="1">
       {joint["pan"]}
-      <geom type="cylinder" size="0.04" fromto="0 0 0 0 0 {0.002 - arm.shoulder_height}" rgba="{arm.hand_colour} 1"/>
+      <geom type="cylinder" size="0.04" fromto="0 0 0 0 0 {0.002 - arm.shoulder_height}"
+            rgba="{arm.hand_colour} 1"/>
       <body gravcomp="1">
         {joint["shoulder"]} <geom {link} fromto="0 0 0 {arm.upper_arm} 0 0"/>
         <body pos="{arm.upper_arm} 0 0" gravcomp="1">
           {joint["elbow"]} <geom {link} fromto="0 0 0 {arm.forearm} 0 0"/>
           <body pos="{arm.forearm} 0 0" gravcomp="1">
-            {joint["wrist"]} <geom type="capsule" size="0.015" rgba="{arm.link_colour} 1" fromto="0 0 0 0.04 0 0"/>
+            {joint["wrist"]}
+            <geom type="capsule" size="0.015" rgba="{arm.link_colour} 1" fromto="0 0 0 0.04 0 0"/>
             <body name="palm" gravcomp="1">
               {joint["roll"]}
               <geom type="box" pos="0.058 0 0" size="0.01 0.044 0.012" rgba="{arm.hand_colour} 1"/>

@@ -32,7 +32,7 @@ TASKS: dict[str, tuple[str, tuple[Move, ...]]] = {
 }
 
 
-def draw_layout(rng: np.random.Generator) -> dict[str, tuple[float, float, float]]:
+def draw_layout(rng: np.random.Generator) -> dict[str, tuple[float, ...]]:
     """The x, y and yaw of each object and pad. Every task draws alike, so only its words tell it apart."""
     places: list[np.ndarray] = []
     while len(places) < len(OBJECTS):
