@@ -1,11 +1,18 @@
 """The lengths of the reference policy's clean rollouts, which place the random onsets."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vla_robust.evaluation.plan import Conditions, Episode
+from tqdm import tqdm
+
+from vla_robust.callbacks.stacks import FROZEN
+from vla_robust.evaluation.episode import Row
+from vla_robust.evaluation.plan import Conditions, Episode, Job
+from vla_robust.evaluation.pool import Pool
+from vla_robust.faults import CLEAN, Fault
 from vla_robust.files import cache_folder, write_json
 from vla_robust.policies import PolicyInfo
 from vla_robust.seeding import keyed_seed
@@ -15,6 +22,7 @@ class References:
     """A cache that every run with the same reference policy, environment, seed and platform shares."""
 
     def __init__(self, conditions: Conditions, policy: PolicyInfo, platform: Mapping[str, Any]) -> None:
+        self._policy = policy
         run = conditions.describe()
         env = run["env"]["config"] | {
             "tasks": None,
@@ -26,13 +34,44 @@ class References:
         self._folder = cache_folder() / "references" / f"{keyed_seed(identity):x}"
         self._folder.mkdir(parents=True, exist_ok=True)
 
-    def get(self, episode: Episode) -> int | None:
-        """The rollout's steps, which for a failure are the time limit. None if it has not been run."""
+    def run(self, pool: Pool, jobs: Sequence[Job]) -> Iterator[tuple[Job, Row]]:
+        """As `Pool.run`, with the reference rollouts that the jobs need run before them."""
+        if uncached := len(self._uncached(jobs)):
+            tqdm.write(
+                f"The onsets need {uncached} clean rollouts of the reference policy, which come first."
+            )
+        # One episode goes all the way ahead of the rest, so that a broken fault shows before the long work.
+        yield from self._run(pool, [job for job in jobs if job.episode == jobs[0].episode])
+        yield from self._run(pool, [job for job in jobs if job.episode != jobs[0].episode])
+
+    def _run(self, pool: Pool, jobs: Sequence[Job]) -> Iterator[tuple[Job, Row]]:
+        # A reference rollout that is also one of the jobs runs once.
+        own = {
+            job.episode: job
+            for job in jobs
+            if job.policy == self._policy and not (job.stack or job.fault.schedule)
+        }
+        first = [
+            own.get(episode) or Job(("reference", FROZEN, CLEAN), self._policy, (), Fault(CLEAN), episode)
+            for episode in self._uncached(jobs)
+        ]
+        for job, row in pool.run(first):
+            write_json(self._path(job.episode), row["steps"])
+            if job.episode in own:
+                yield job, row
+        done = {id(job) for job in first}
+        steps = {episode: self._steps(episode) for episode in {job.episode for job in jobs}}
+        rest = [replace(job, reference_steps=steps[job.episode]) for job in jobs if id(job) not in done]
+        yield from pool.run([job for job in rest if job.reference_steps or not job.fault.needs_reference])
+
+    def _uncached(self, jobs: Sequence[Job]) -> list[Episode]:
+        wanted = dict.fromkeys(job.episode for job in jobs if job.fault.needs_reference)
+        return [episode for episode in wanted if self._steps(episode) is None]
+
+    def _steps(self, episode: Episode) -> int | None:
+        """The rollout's length, which for a failure is the time limit. None if it has not been run."""
         path = self._path(episode)
         return json.loads(path.read_text()) if path.exists() else None
-
-    def put(self, episode: Episode, steps: int) -> None:
-        write_json(self._path(episode), steps)
 
     def _path(self, episode: Episode) -> Path:
         return self._folder / f"{episode.task.name}.{episode.initial_state}.json"

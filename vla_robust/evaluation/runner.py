@@ -9,15 +9,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from vla_robust.callbacks.stacks import FROZEN
 from vla_robust.errors import SimulatorError
 from vla_robust.evaluation.bench import Bench
-from vla_robust.evaluation.episode import Row
 from vla_robust.evaluation.plan import Conditions, Job, PolicySource
 from vla_robust.evaluation.pool import Pool
 from vla_robust.evaluation.references import References
 from vla_robust.evaluation.store import NOT_STARTED, Store, library_versions, record_platform
-from vla_robust.faults import CLEAN, Fault
 from vla_robust.files import claim
 from vla_robust.policies import PolicyInfo
 from vla_robust.policies.sources import DEFAULT_POLICY
@@ -56,17 +53,16 @@ def evaluate(
         )
         lost = []
         if missing:
-            loaded = [
+            needed = [
                 *([reference] if reference and reference not in policies.values() else []),
                 *policies.values(),
             ]
-            with _pool(conditions, loaded, len(missing)) as pool:
-                platform = {"versions": library_versions(), "renderer": pool.inspect(loaded)}
+            with _pool(conditions, needed, len(missing)) as pool:
+                platform = {"versions": library_versions(), "renderer": pool.inspect(needed)}
                 record_platform(output, manifest, platform)
-                cache = reference and References(conditions, reference, platform)
                 rows = (
-                    _run_with_onsets(pool, missing, reference, cache)
-                    if reference and cache
+                    References(conditions, reference, platform).run(pool, missing)
+                    if reference
                     else pool.run(missing)
                 )
                 for _, row in tqdm(
@@ -82,32 +78,6 @@ def evaluate(
         return write_report([output], output)
 
 
-def _run_with_onsets(
-    pool: Pool, jobs: Sequence[Job], reference: PolicyInfo, cache: References
-) -> Iterator[tuple[Job, Row]]:
-    """First the reference rollouts that the cache lacks, then the rest. One that is also a job runs once."""
-    wanted = dict.fromkeys(job.episode for job in jobs if job.fault.needs_reference)
-    own = {
-        job.episode: job
-        for job in jobs
-        if job.policy == reference and not job.stack and not job.fault.schedule
-    }
-    first = [
-        own.get(episode) or Job(("reference", FROZEN, CLEAN), reference, (), Fault(CLEAN), episode)
-        for episode in wanted
-        if cache.get(episode) is None
-    ]
-    if extra := sum(job.episode not in own for job in first):
-        tqdm.write(f"{extra} clean rollouts of the reference policy come first, to place the onsets.")
-    for job, row in pool.run(first):
-        cache.put(job.episode, row["steps"])
-        if job.episode in own:
-            yield job, row
-    done, steps = {id(job) for job in first}, {episode: cache.get(episode) for episode in wanted}
-    rest = [replace(job, reference_steps=steps.get(job.episode)) for job in jobs if id(job) not in done]
-    yield from pool.run([job for job in rest if job.reference_steps or not job.fault.needs_reference])
-
-
 def _jobs(conditions: Conditions, policies: Mapping[str, PolicyInfo], output: Path) -> Iterator[Job]:
     """By policy and then by task, since loading either is slow."""
     episodes = sorted(conditions.episodes, key=lambda episode: conditions.spec.tasks.index(episode.task))
@@ -116,11 +86,8 @@ def _jobs(conditions: Conditions, policies: Mapping[str, PolicyInfo], output: Pa
         policies.items(), episodes, conditions.stacks.items(), conditions.faults
     ):
         job = Job((label, method, fault.label), policy, stack, fault, episode)
-        yield (
-            replace(job, clip=output / "clips" / f"{keyed_seed(*job.key):x}.mp4")
-            if episode in filmed
-            else job
-        )
+        clip = output / "clips" / f"{keyed_seed(*job.key):x}.mp4"
+        yield replace(job, clip=clip) if episode in filmed else job
 
 
 def _pool(conditions: Conditions, policies: Sequence[PolicyInfo], episodes: int) -> Pool:
