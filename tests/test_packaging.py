@@ -48,8 +48,8 @@ def test_the_wheel_holds_the_package_and_the_root_folders_and_nothing_else(wheel
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name} == expected
 
 
-def test_the_main_job_runs_from_the_wheel(wheel, tmp_path):
-    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+def run_main_job(tmp_path):
+    """With the copy of the package that is in `site`."""
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}, "text": True}
     where = "from vla_robust.policies import describe_policy as d; print(d(None).folder)"
     assert subprocess.check_output([sys.executable, "-c", where], **outside).startswith(str(tmp_path))
@@ -58,9 +58,22 @@ def test_the_main_job_runs_from_the_wheel(wheel, tmp_path):
     assert len(read_rows(tmp_path / "run/evaluation")) == 6
 
 
+def test_the_main_job_runs_from_the_wheel(wheel, tmp_path):
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    run_main_job(tmp_path)
+
+
 def test_each_shipped_policy_is_under_five_megabytes_and_has_a_card():
     folders = [config.parent for config in ROOT.glob("checkpoints/*/config.json")]
     assert {folder.name for folder in folders} == {"tabletop", "tabletop_early", "libero_object"}
     for folder in folders:
         assert sum(path.stat().st_size for path in folder.iterdir()) < 5e6
         assert "vla_robust.fit" in (folder / "README.md").read_text()
+
+
+@pytest.mark.slow
+def test_the_main_job_runs_when_installed_from_a_git_url(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "pip"], check=True)
+    install = [tmp_path / "pip/bin/pip", "install", "--no-deps", "--target", tmp_path / "site"]
+    subprocess.run([*install, f"git+{ROOT.as_uri()}"], check=True)
+    run_main_job(tmp_path)

@@ -12,7 +12,7 @@ def main(config: EvaluateConfig) -> None:
     if config.policy is not None and config.policies is not None:
         raise InputError(f"Both policy={config.policy} and policies={config.policies} are set. Keep one.")
     config.check_logger()
-    from vla_robust.cli.ending import show_report, tracking
+    from vla_robust.cli.ending import end_with_report
     from vla_robust.evaluation.plan import label_policies, make_conditions
     from vla_robust.evaluation.runner import evaluate
 
@@ -20,8 +20,7 @@ def main(config: EvaluateConfig) -> None:
     conditions = make_conditions(config.env, config.methods, config.faults, config)
     output = output_folder(config, "evaluate")
     summary = evaluate(conditions, policies, output, config.cameras)
-    with tracking(config, output) as run:
-        show_report(summary, output, run)
+    end_with_report(config, summary, output)
 
 
 if __name__ == "__main__":

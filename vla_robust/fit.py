@@ -5,6 +5,7 @@ python -m vla_robust.fit recipe=blackout
 
 from vla_robust.cli.launch import launch, output_folder, overlays, was_set
 from vla_robust.cli.schemas import FitConfig
+from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.errors import InputError
 
 
@@ -16,7 +17,8 @@ def main(config: FitConfig) -> None:
     config.check_logger()
     from vla_robust.cli.fitting import fit
 
-    fit(config, output_folder(config, config.name), env_is_chosen=was_set("env"))
+    env_is_chosen = was_set("env") or config.env != TabletopConfig()
+    fit(config, output_folder(config, config.name), env_is_chosen)
 
 
 if __name__ == "__main__":

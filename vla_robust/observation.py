@@ -9,6 +9,9 @@ SCENE = "scene"
 WRIST = "wrist"
 ROLES = (SCENE, WRIST)
 
+STATE, ACTION = "observation.state", "action"
+"""LeRobot's keys, for modules that must load without torch."""
+
 Frames = Mapping[str, np.ndarray]
 """Camera role to an RGB frame: uint8, height × width × 3."""
 

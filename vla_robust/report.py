@@ -15,7 +15,7 @@ def main(config: ReportConfig) -> None:
     if not config.runs:
         raise InputError("No run is named. Give runs=[DIR,DIR], with output folders of `evaluate` or `fit`.")
     config.check_logger()
-    from vla_robust.cli.ending import show_report, tracking
+    from vla_robust.cli.ending import end_with_report
     from vla_robust.reporting import write_report
     from vla_robust.reporting.runs import FORMAT, load_run
 
@@ -24,8 +24,7 @@ def main(config: ReportConfig) -> None:
     manifest = {"kind": "report", "format": FORMAT, "settings": {"runs": list(map(str, runs))}}
     with nullcontext() if runs == [output.resolve()] else claim(output, manifest):
         summary = write_report(runs, output, config.baseline)
-    with tracking(config, output) as run:
-        show_report(summary, output, run)
+    end_with_report(config, summary, output)
 
 
 if __name__ == "__main__":

@@ -101,3 +101,16 @@ def test_a_killed_evaluation_resumes_to_the_rows_of_an_unbroken_one(tmp_path):
     run_command("evaluate", *arguments, "workers=0", cwd=tmp_path)
     run_benchmark(faults=["clean", "lights_off"], episodes=5, output=tmp_path / "unbroken")
     assert read_rows(tmp_path / "killed") == read_rows(tmp_path / "unbroken")
+
+
+def test_each_job_of_a_sweep_gets_a_folder_under_the_output(tmp_path):
+    small = ["faults=[clean]", "episodes=1", "env.max_steps=4", "workers=0", "output=sweep"]
+    run_command("evaluate", "-m", "seed=0,1", *small, cwd=tmp_path)
+    assert sorted(read_rows(folder)[0]["seed"] for folder in (tmp_path / "sweep").iterdir()) == [0, 1]
+
+
+def test_fit_refuses_a_bad_setting_before_it_records(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLA_ROBUST_CACHE", str(tmp_path / "cache"))
+    error = run_command("fit", "recipe=blackout", "blackout.cameras=[writs]", cwd=tmp_path, status=2).stderr
+    assert "Did you mean 'wrist'" in error
+    assert not list(tmp_path.iterdir())

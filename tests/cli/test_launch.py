@@ -8,6 +8,7 @@ from hydra.errors import HydraException
 
 from tests.commands import run_command
 from vla_robust.cli.launch import output_folder, overlays, register, to_settings
+from vla_robust.cli.overrides import prepare_arguments
 from vla_robust.cli.schemas import EvaluateConfig, FitConfig
 from vla_robust.errors import InputError
 from vla_robust.evaluation.plan import make_conditions
@@ -16,7 +17,7 @@ from vla_robust.evaluation.plan import make_conditions
 def settings(schema, overlay, *overrides):
     register(schema, "", overlay)
     with initialize(version_base="1.3"):
-        return to_settings(compose("command", list(overrides)))
+        return to_settings(compose("command", prepare_arguments(overrides)))
 
 
 @pytest.mark.parametrize("recipe", overlays("recipe"))
@@ -44,6 +45,16 @@ def test_the_control_differs_from_blackout_in_the_blackout_alone():
 def test_a_misspelt_key_or_a_wrong_type_is_refused(override):
     with pytest.raises((InputError, HydraException), match=override.split("=")[0].split(".")[-1].lstrip("+")):
         settings(FitConfig, "recipe", "recipe=blackout", override)
+
+
+def test_a_key_in_the_wrong_place_is_answered_with_the_right_one():
+    with pytest.raises(InputError, match=r"demonstrations\.episodes or evaluation\.episodes"):
+        settings(FitConfig, "recipe", "recipe=blackout", "episodes=10")
+
+
+def test_paths_need_no_quotes_and_a_single_item_no_brackets():
+    config = settings(EvaluateConfig, "preset", "policies=[~/é (2)/a, b=1]", "faults=fog", "output=a,b")
+    assert (config.policies, config.faults, config.output) == (["~/é (2)/a", "b=1"], ["fog"], "a,b")
 
 
 def test_the_default_output_follows_the_settings_that_change_results():

@@ -40,6 +40,10 @@ def test_the_statistics_are_those_of_all_frames(folder):
     actions = np.stack(dataset.hf_dataset["action"])
     np.testing.assert_allclose(dataset.meta.stats["action"]["mean"], actions.mean(0), atol=1e-5)
     np.testing.assert_allclose(dataset.meta.stats["action"]["std"], actions.std(0), atol=1e-5)
+    states = np.stack(dataset.hf_dataset["observation.state"])
+    assert (states < dataset.meta.stats["observation.state"]["q90"]).mean(0)[:3] == pytest.approx(
+        0.9, abs=0.01
+    )
 
 
 def test_pushes_move_the_arm_but_are_not_recorded(tabletop):

@@ -6,6 +6,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from tests.commands import read_rows, snapshot
+from tests.tiny_policies import edit_json
 from vla_robust import run_benchmark
 from vla_robust.control import Method
 from vla_robust.envs.libero.config import LiberoConfig
@@ -129,6 +130,29 @@ def test_changed_settings_are_refused_and_nothing_is_overwritten(copy, change, m
     assert snapshot(copy) == before
 
 
+def test_an_edited_method_and_another_baseline_are_refused(tmp_path):
+    def run(*methods):
+        run_benchmark(env=TabletopConfig(max_steps=1), methods=methods, episodes=1, clips=0, output=tmp_path)
+
+    first = type("Mine", (Method,), {"on_action": lambda self, controller, action: action})
+    edited = type("Mine", (Method,), {"on_action": lambda self, controller, action: 0 * action})
+    run("frozen", first())
+    with pytest.raises(InputError, match=r"methods\.Mine"):
+        run("frozen", edited())
+    with pytest.raises(InputError, match="baseline"):
+        run(first(), "frozen")
+
+
+def test_a_resume_under_another_mujoco_is_refused_and_under_another_renderer_noted(copy):
+    (copy / "episodes.jsonl").write_text("".join((copy / "episodes.jsonl").read_text().splitlines(True)[:-1]))
+    edit_json(copy / "manifest.json", lambda manifest: manifest["versions"].update(mujoco="3.4.0"))
+    with pytest.raises(InputError, match=r"begun under MuJoCo 3\.4\.0"):
+        run_benchmark(**SWEEP, output=copy)
+    edit_json(copy / "manifest.json", lambda manifest: manifest["versions"].update(mujoco="3.3.2"))
+    edit_json(copy / "manifest.json", lambda manifest: manifest.update(renderer="another"))
+    assert any("resumed" in note for note in run_benchmark(**SWEEP, output=copy)["notes"])
+
+
 def test_a_changed_checkpoint_is_refused(copy, tmp_path):
     policy = shutil.copytree(describe_policy(None).folder, tmp_path / "tabletop")
     weights = {name: tensor.clone() for name, tensor in load_file(policy / "model.safetensors").items()}
@@ -162,7 +186,7 @@ def test_an_episode_that_ends_before_its_fault_is_marked(tmp_path):
 def test_a_gripper_that_never_changes_state_is_flagged(tmp_path):
     class ZeroToOne(Method):
         def on_action(self, controller, action):
-            return np.array([*action[:-1], 0.6 + 0.4 * np.sign(action[-1])])
+            return np.array([*action[:-1], (action[-1] + 1) / 2])
 
     summary = run_benchmark(env=ENV, methods=[ZeroToOne()], faults=["clean"], episodes=2, output=tmp_path)
     assert any("gripper" in note for note in summary["notes"])
@@ -183,6 +207,9 @@ def test_policies_are_labelled_by_the_end_of_their_paths():
     ("arguments", "message"),
     [
         ({"episods": 3}, "Did you mean 'episodes'"),
+        ({"policy": object()}, "export_policy"),
+        ({"methods": Method()}, "Give a list"),
+        ({"thresholds": {"force": 5}}, "Thresholds"),
         ({"episodes": 0}, "episodes=0"),
         ({"env": "table"}, "Did you mean 'tabletop'"),
         ({"env": TabletopConfig(control="joint")}, "has 4 entries"),

@@ -25,7 +25,6 @@ def test_a_policy_is_described_without_its_backbone(smolvla):
     info = describe_policy(smolvla)
     assert (info.family, info.chunk_size, info.state_dim, info.action_dim) == ("smolvla", 16, 8, 7)
     assert info.cameras == {"scene": CAMERAS[0], "wrist": CAMERAS[1]}
-    assert info.image_sizes == {"scene": (64, 64), "wrist": (64, 64)}
     assert info.weight_bytes == (smolvla / "model.safetensors").stat().st_size
 
 

@@ -11,6 +11,7 @@ import yaml
 
 from vla_robust.control import Method
 from vla_robust.errors import InputError, unknown
+from vla_robust.faults.fingerprint import fingerprint
 
 FROZEN = "frozen"
 MethodEntry = str | Path | Method | Sequence[Method]
@@ -22,7 +23,7 @@ def make_stacks(entries: Iterable[MethodEntry] | Mapping[str, MethodEntry]) -> d
 
     A mapping gives the labels; otherwise they come from the names.
     """
-    if isinstance(entries, str):
+    if isinstance(entries, str) or not isinstance(entries, Iterable):
         raise InputError(f"The methods are {entries!r}. Give a list, such as [{entries!r}].")
     if isinstance(entries, Mapping):
         labelled = [(label, _stack(entry)[1]) for label, entry in entries.items()]
@@ -38,9 +39,9 @@ def make_stacks(entries: Iterable[MethodEntry] | Mapping[str, MethodEntry]) -> d
 
 
 def stack_settings(stack: Stack) -> list[dict[str, Any]]:
-    """A stack as a manifest records it."""
+    """A stack as a manifest records it. The digest of its code keeps an edited method from old rows."""
     settings = [
-        {"callback": f"{type(method).__module__}:{type(method).__qualname__}", **method.settings()}
+        {"callback": type(method).__qualname__, "code": fingerprint(type(method)), **method.settings()}
         for method in stack
     ]
     try:

@@ -18,8 +18,14 @@ def tracking(config: Tracked, output: Path) -> AbstractContextManager[Any]:
     return wandb_run(output, asdict(config), config.wandb.project, config.wandb.entity)
 
 
-def show_report(summary: Mapping[str, Any], folder: Path, run: Any) -> None:
+def show_report(summary: Mapping[str, Any], folder: Path) -> None:
     print_summary(summary)
     print(f"Report: {folder / 'report.html'}", flush=True)
-    if run:
-        log_report(run, summary)
+
+
+def end_with_report(config: Tracked, summary: Mapping[str, Any], output: Path) -> None:
+    """The table comes first, so that trouble with W&B cannot hide it."""
+    show_report(summary, output)
+    with tracking(config, output) as run:
+        if run:
+            log_report(run, summary)

@@ -9,38 +9,30 @@ from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 from vla_robust.callbacks.stacks import FROZEN
 from vla_robust.cli.ending import show_report, tracking
 from vla_robust.cli.schemas import FitConfig
+from vla_robust.envs.base import EnvSpec
 from vla_robust.envs.recording import cached_demonstrations, recording_settings
 from vla_robust.errors import InputError
 from vla_robust.evaluation.plan import Conditions, make_conditions
 from vla_robust.evaluation.runner import evaluate
 from vla_robust.files import claim
+from vla_robust.observation import ACTION, STATE
 from vla_robust.policies import describe_policy
-from vla_robust.policies.info import ACTION, STATE
+from vla_robust.reporting.tracking import log_report
 from vla_robust.seeding import keyed_seed
-from vla_robust.training.run import TrainingPlan, check_training, train
-from vla_robust.training.settings import TrainingSettings
+from vla_robust.training.blackout import losable_roles
+from vla_robust.training.run import TrainingPlan, check_settings, check_training, train
+from vla_robust.training.settings import FREE_TO_CHANGE, TrainingSettings
 
 FORMAT = 1
-FREE_TO_CHANGE = ("checkpoint_every", "log_every_n_steps", "memory_gb", "workers")
-"""The trainer's settings that leave the weights as they are, and so may differ when a run resumes."""
 
 
 def fit(config: FitConfig, output: Path, env_is_chosen: bool) -> None:
     plan = None if config.data is None else check_training(config, policy=config.policy, data=config.data)
-    conditions = None
-    if config.evaluate or plan is None:
-        conditions = make_conditions(config.env, [FROZEN], config.faults, config.evaluation)
-        try:
-            _admit(conditions, config, plan)
-        except InputError as error:
-            # A real arm's data has no simulator, and its owner did not ask for the tabletop.
-            if plan is None or env_is_chosen:
-                raise
-            print(
-                f"No closed-loop evaluation will follow; `env=...` names a simulator for one. {error}",
-                flush=True,
-            )
-            conditions = None
+    if plan is None:
+        check_settings(config, config.policy)
+        if config.blackout.probability:
+            losable_roles(config.env.describe().cameras, config.blackout.cameras)
+    conditions = _checked_conditions(config, plan, env_is_chosen) if config.evaluate or plan is None else None
 
     with claim(output, _manifest(config, plan)), tracking(config, output) as run:
         data = config.data or cached_demonstrations(config.env, config.demonstrations)
@@ -48,30 +40,52 @@ def fit(config: FitConfig, output: Path, env_is_chosen: bool) -> None:
         export = train(config, policy=config.policy, data=data, output=output, loggers=loggers)
         try:
             if conditions and config.evaluate:
-                before = {} if config.scratch.family else {"before": config.policy}
-                summary = evaluate(
-                    conditions, {**before, "after": export}, output / "evaluation", config.cameras
-                )
-                show_report(summary, output / "evaluation", run)
+                policies = {**_before(config), "after": export}
+                summary = evaluate(conditions, policies, output / "evaluation", config.cameras)
+                show_report(summary, output / "evaluation")
+                if run:
+                    log_report(run, summary)
         finally:
             print(f"Policy: {export}", flush=True)
 
 
-def _admit(conditions: Conditions, config: FitConfig, plan: TrainingPlan | None) -> None:
-    """Refuse now what the evaluation would refuse after the training."""
-    if config.evaluation.reference not in (None, "before", "after"):
+def _checked_conditions(
+    config: FitConfig, plan: TrainingPlan | None, env_is_chosen: bool
+) -> Conditions | None:
+    """Refuse now what the evaluation would refuse after the training. None for a robot with no simulator."""
+    conditions = make_conditions(config.env, [FROZEN], config.faults, config.evaluation)
+    try:
+        if plan and plan.start:
+            conditions.check_robot(plan.start)
+        elif plan:
+            _check_dataset(plan, conditions.spec)
+    except InputError as error:
+        # A real arm's data has no simulator, and its owner did not ask for the tabletop.
+        if env_is_chosen:
+            raise
+        print(
+            f"No closed-loop evaluation will follow; `env=...` names a simulator for one. {error}", flush=True
+        )
+        return None
+    if config.evaluation.reference not in (None, "after", *_before(config)):
         conditions.admit(config.evaluation.reference, config.cameras)
-    if not config.scratch.family:
-        conditions.admit(config.policy, config.cameras)
-    elif plan:
-        spec = conditions.spec
-        widths = plan.dataset.width(STATE), plan.dataset.width(ACTION)
-        if widths != (len(spec.state_names), len(spec.action_names)) or plan.cameras.keys() - spec.cameras:
-            raise InputError(
-                f"The dataset {config.data} has the cameras {', '.join(plan.cameras)}, {widths[0]} state "
-                f"entries and {widths[1]} action entries, which {spec.name} does not. "
-                "Set evaluate=false, or choose another env."
-            )
+    for source in _before(config).values():
+        conditions.admit(source, config.cameras)
+    return conditions
+
+
+def _before(config: FitConfig) -> dict[str, str | None]:
+    """The policy that training starts from, under its label. A new policy has none."""
+    return {} if config.scratch.family else {"before": config.policy}
+
+
+def _check_dataset(plan: TrainingPlan, spec: EnvSpec) -> None:
+    widths = plan.dataset.width(STATE), plan.dataset.width(ACTION)
+    if widths != (len(spec.state_names), len(spec.action_names)) or plan.cameras.keys() - spec.cameras:
+        raise InputError(
+            f"The dataset has the cameras {', '.join(plan.cameras)}, {widths[0]} state entries and "
+            f"{widths[1]} action entries, which {spec.name} does not. Set evaluate=false, or another env."
+        )
 
 
 def _manifest(config: FitConfig, plan: TrainingPlan | None) -> dict[str, Any]:

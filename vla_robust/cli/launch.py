@@ -2,8 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, fields, is_dataclass
+from collections.abc import Callable
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,17 @@ from typing import Any
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from vla_robust.cli.overrides import check_keys, prepare_arguments
 from vla_robust.envs.catalogue import ENVIRONMENTS
-from vla_robust.errors import InputError, SimulatorError, unknown
+from vla_robust.errors import InputError, SimulatorError
 from vla_robust.seeding import keyed_seed
+from vla_robust.training.settings import FREE_TO_CHANGE
 
 OVERLAYS = {"recipe": "vla_robust.recipe_yaml", "preset": "vla_robust.preset_yaml"}
-PATH_KEYS = ("policy", "policies", "data", "output", "reference", "runs", "baseline")
-UNNAMED = ("output", "logger", "wandb", "workers", "timeout", "clips")
+UNNAMED = ("output", "logger", "wandb", "timeout", "clips", *FREE_TO_CHANGE)
 """Settings that change no result, and so have no part in the name of a default output folder."""
 
 
@@ -28,8 +30,7 @@ def launch(
 ) -> None:
     """Run `command` on the settings of this process's command line. `overlay` is a key of `OVERLAYS`."""
     register(schema, about, overlay)
-    if not {"-m", "--multirun"} & set(sys.argv):
-        sys.argv[1:] = map(_quote_paths, sys.argv[1:])
+    sys.argv[1:] = prepare_arguments(sys.argv[1:])
 
     @hydra.main(version_base="1.3", config_name="command")
     def main(config: DictConfig) -> None:
@@ -58,6 +59,7 @@ def register(schema: type, about: str | None, overlay: str | None) -> None:
     defaults += [{overlay: None}] if overlay else []
     quiet = {
         "run": {"dir": "."},
+        "sweep": {"dir": "outputs/sweeps/${now:%Y-%m-%d_%H-%M-%S}"},
         "output_subdir": None,
         "help": {
             "template": f"{about}\n$APP_CONFIG_GROUPS\nSettings, each changed with key=value:\n\n$CONFIG"
@@ -74,8 +76,7 @@ def overlays(group: str) -> dict[str, str]:
 
 
 def to_settings(config: DictConfig) -> Any:
-    for error in _unknown_keys(config, ""):
-        raise error
+    check_keys(config)
     return OmegaConf.to_object(config)
 
 
@@ -85,35 +86,17 @@ def was_set(key: str) -> bool:
 
 
 def output_folder(settings: Any, name: str) -> Path:
-    """By default a folder named after the settings: the same command resumes, and another starts afresh."""
-    if settings.output:
-        return Path(settings.output).expanduser()
+    """By default a folder named after the settings: the same command resumes, and another starts afresh.
+
+    Each job of a sweep gets such a folder under `output`.
+    """
+    sweeping = HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
+    root = Path(settings.output or "outputs").expanduser()
+    if settings.output and not sweeping:
+        return root
 
     def named(values: dict[str, Any]) -> dict[str, Any]:
         kept = {key: value for key, value in values.items() if key not in UNNAMED}
         return {key: named(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
-    return Path("outputs", f"{name}-{keyed_seed(repr(named(asdict(settings)))) % 16**6:06x}")
-
-
-def _unknown_keys(node: DictConfig, prefix: str) -> Iterator[InputError]:
-    """Hydra suggests `+key=value` after a typo, accepts it, and would then drop the key without a word."""
-    kind = OmegaConf.get_type(node)
-    if not is_dataclass(kind):
-        return
-    names = [field.name for field in fields(kind)]
-    for key, value in node.items_ex(resolve=False):
-        if key not in names:
-            yield unknown("setting", f"{prefix}{key!s}", [prefix + name for name in names])
-        elif isinstance(value, DictConfig):
-            yield from _unknown_keys(value, f"{prefix}{key!s}.")
-
-
-def _quote_paths(argument: str) -> str:
-    """Hydra's grammar refuses many characters that folder names have, such as accents, "~" and brackets."""
-    key, _, value = argument.partition("=")
-    if key not in PATH_KEYS or value == "null" or set(value) & set("'\""):
-        return argument
-    if key in ("policies", "runs") and value.startswith("[") and value.endswith("]"):
-        return f"{key}=[{','.join(f"'{item.strip()}'" for item in value[1:-1].split(',') if item.strip())}]"
-    return f"{key}='{value}'"
+    return root / f"{name}-{keyed_seed(repr(named(asdict(settings)))) % 16**6:06x}"

@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 
 from vla_robust.envs.base import Env, EnvSpec, Task
+from vla_robust.errors import InputError
 from vla_robust.observation import Observation
 from vla_robust.seeding import keyed_rng, keyed_seed
 
@@ -33,8 +34,9 @@ def demonstrate(env: Env, task: Task, episode: int, seed: int, push_rate: float)
             observation = env.step(action + push)
             if env.success:
                 return steps
-    raise RuntimeError(
-        f"The expert failed {task.name!r} {ATTEMPTS} times running. Lower push_rate={push_rate}."
+    raise InputError(
+        f"The expert did not finish {task.name!r} within {task.max_steps} steps, {ATTEMPTS} times running. "
+        f"Raise env.max_steps, or lower push_rate={push_rate}."
     )
 
 

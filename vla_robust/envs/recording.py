@@ -23,10 +23,10 @@ from vla_robust.envs.base import EnvConfig, EnvSpec
 from vla_robust.envs.demonstrations import Demonstration, demonstrate
 from vla_robust.errors import InputError
 from vla_robust.files import cache_folder, claim
+from vla_robust.observation import ACTION, STATE
 from vla_robust.seeding import keyed_seed
 
 FORMAT = 1
-STATE, ACTION = "observation.state", "action"
 FILES_PER_CHUNK = 1000
 FRAMES_FOR_STATISTICS = 4
 MOST_EPISODES = 100_000
@@ -149,6 +149,8 @@ def _png(frame: np.ndarray, size: int) -> bytes:
 
 def _write_metadata(output: Path, paths: list[Path], spec: EnvSpec, features: dict[str, Any]) -> None:
     from lerobot.datasets import LeRobotDatasetMetadata
+    from lerobot.datasets.compute_stats import DEFAULT_QUANTILES
+    from lerobot.datasets.io_utils import write_stats
 
     with TemporaryDirectory(dir=output, suffix=".draft") as draft:
         meta = LeRobotDatasetMetadata.create(
@@ -168,6 +170,13 @@ def _write_metadata(output: Path, paths: list[Path], spec: EnvSpec, features: di
             place = {"data/chunk_index": chunk, "data/file_index": file}
             meta.save_episode(index, len(table), instructions, _statistics(table, meta.features), place)
         meta.finalize()
+        # LeRobot merges the episodes' quantiles, which does not give those of the dataset.
+        for key in (STATE, ACTION):
+            values = np.array(pq.read_table(paths, columns=[key])[key].to_pylist())
+            meta.stats[key] |= {
+                f"q{round(100 * q):02}": np.quantile(values, q, axis=0) for q in DEFAULT_QUANTILES
+            }
+        write_stats(meta.stats, meta.root)
         shutil.move(meta.root / "meta", output / "meta")
 
 

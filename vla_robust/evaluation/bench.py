@@ -7,10 +7,11 @@ from vla_robust.control import Controller
 from vla_robust.envs.base import Env, EnvConfig
 from vla_robust.envs.graphics import renderer_name
 from vla_robust.errors import SimulatorError
-from vla_robust.evaluation.episode import Row, run_episode
+from vla_robust.evaluation.episode import run_episode
 from vla_robust.evaluation.plan import Job
 from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.policies import Policy, PolicyInfo, load_policy
+from vla_robust.reporting.runs import Row
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """`vla_robust.run_benchmark`: the `evaluate` command as a function."""
 
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from vla_robust.callbacks.stacks import FROZEN, MethodEntry
 from vla_robust.envs.base import EnvConfig
 from vla_robust.envs.catalogue import ENVIRONMENTS
-from vla_robust.errors import unknown
+from vla_robust.errors import InputError, unknown
 from vla_robust.evaluation.plan import PolicySource, label_policies, make_conditions
 from vla_robust.evaluation.runner import evaluate
 from vla_robust.evaluation.settings import DEFAULT_FAULTS, EvaluationSettings
@@ -17,7 +17,7 @@ from vla_robust.faults import FaultEntry
 
 
 def run_benchmark(
-    policy: PolicySource | Sequence[PolicySource] | Mapping[str, PolicySource] = None,
+    policy: PolicySource | list[PolicySource] | Mapping[str, PolicySource] = None,
     env: str | EnvConfig = "tabletop",
     methods: Iterable[MethodEntry] | Mapping[str, MethodEntry] = (FROZEN,),
     faults: Iterable[FaultEntry] = DEFAULT_FAULTS,
@@ -46,9 +46,21 @@ def run_benchmark(
             raise unknown("environment", env, ENVIRONMENTS)
         env = ENVIRONMENTS[env]()
     conditions = make_conditions(env, methods, faults, EvaluationSettings(workers=workers, **settings))
-    if not isinstance(policy, Mapping):
-        policy = label_policies([policy] if policy is None or isinstance(policy, str | Path) else policy)
+    listed = (
+        policy.values()
+        if isinstance(policy, Mapping)
+        else policy
+        if isinstance(policy, list | tuple)
+        else [policy]
+    )
+    for source in listed:
+        if not isinstance(source, PolicySource):
+            raise InputError(
+                f"The policy is a {type(source).__name__}, but a run measures a saved policy. "
+                "Give a folder or a name; `vla_robust.policies.export_policy` saves a loaded policy."
+            )
+    sources = policy if isinstance(policy, Mapping) else label_policies(list(listed))
     if output is None:
         Path("outputs").mkdir(exist_ok=True)
         output = tempfile.mkdtemp(prefix="benchmark-", dir="outputs")
-    return evaluate(conditions, policy, Path(output).expanduser(), cameras)
+    return evaluate(conditions, sources, Path(output).expanduser(), cameras)

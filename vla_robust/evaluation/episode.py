@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,10 @@ from vla_robust.evaluation.plan import Job
 from vla_robust.metrics.indicators import Thresholds, measure
 from vla_robust.observation import Observation
 from vla_robust.reporting.clips import write_clip
+from vla_robust.reporting.runs import Row
 
-Row = dict[str, Any]
+GRIPPER_DEAD_BAND = 0.25
+"""Commands nearer to zero take no side, so that a 0..1 gripper's noise around "open" is not a switch."""
 
 
 def run_episode(
@@ -58,7 +59,7 @@ def run_episode(
         "rotation": commands[:, list(env.spec.rotation)],
     }
     began = None if job.fault.schedule is None else onset is not None and onset < steps
-    start = onset or 0
+    start, grips = onset or 0, commands[:, -1]
     if job.clip:
         write_clip(job.clip, shown, env.spec.fps / controller.executed_steps)
     return dict(zip(("policy", "method", "fault"), job.labels, strict=True)) | {
@@ -73,7 +74,7 @@ def run_episode(
         "schedule_key": f"onset {onset}" if job.fault.needs_reference else "own",
         "instruction": observation.instruction,
         "state_hash": env.probe.state_hash,
-        "gripper_switches": int(np.count_nonzero(np.diff(commands[:, -1] > 0))),
+        "gripper_switches": int(np.count_nonzero(np.diff(grips[abs(grips) > GRIPPER_DEAD_BAND] > 0))),
         "indicators": {
             "episode": measure(trace, thresholds),
             "window": None

@@ -14,6 +14,7 @@ from vla_robust.errors import InputError
 from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.faults import Fault, FaultEntry, make_faults
 from vla_robust.policies import PolicyInfo, check_compatible, describe_policy
+from vla_robust.policies.loading import check_device
 from vla_robust.policies.sources import DEFAULT_POLICY
 
 EPISODES_PER_TASK = 20
@@ -79,9 +80,9 @@ class Conditions:
             "device": torch.device(self.device).type,
         }
 
-    def admit(self, source: PolicySource, cameras: Mapping[str, str] | None) -> PolicyInfo:
-        """Describe a policy, and refuse it if it cannot run under these conditions."""
-        info, spec = describe_policy(source, cameras), self.spec
+    def check_robot(self, info: PolicyInfo) -> None:
+        """Refuse a policy that was made for other cameras, states or actions."""
+        spec = self.spec
         check_compatible(
             info,
             roles=spec.cameras,
@@ -90,6 +91,11 @@ class Conditions:
             action_names=spec.action_names,
             source=f"the environment {spec.name}",
         )
+
+    def admit(self, source: PolicySource, cameras: Mapping[str, str] | None) -> PolicyInfo:
+        """Describe a policy, and refuse it if it cannot run under these conditions."""
+        info = describe_policy(source, cameras)
+        self.check_robot(info)
         check_executed_steps(self.executed_steps, info.chunk_size)
         for fault in self.faults:
             if fault.cameras and not set(fault.cameras) & set(info.cameras):
@@ -108,10 +114,7 @@ def make_conditions(
 ) -> Conditions:
     spec = env.describe()
     device = settings.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"device={device} cannot be used here. Try device=cpu.") from error
+    check_device(device)
     return Conditions(
         env=env,
         spec=spec,
@@ -142,6 +145,7 @@ def list_episodes(spec: EnvSpec, count: int | None, first_state: int) -> list[Ep
 def label_policies(sources: Sequence[PolicySource]) -> dict[str, PolicySource]:
     """Label each policy with the shortest end of its path that tells it from the others."""
     paths = [Path(source or DEFAULT_POLICY) for source in sources]
+    paths = [path if path.name else path.absolute() for path in paths]
     for length in range(1, max((len(path.parts) for path in paths), default=0) + 1):
         labels = [Path(*path.parts[-length:]).as_posix() for path in paths]
         if len(set(labels)) == len(labels):

@@ -11,10 +11,10 @@ import torch
 
 from vla_robust.errors import SimulatorError
 from vla_robust.evaluation.bench import Bench
-from vla_robust.evaluation.episode import Row
 from vla_robust.evaluation.plan import Job
 from vla_robust.evaluation.worker import Worker
 from vla_robust.policies import PolicyInfo
+from vla_robust.reporting.runs import Row
 
 ATTEMPTS = 3
 MOST_LOST = 3

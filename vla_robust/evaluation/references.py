@@ -9,12 +9,12 @@ from typing import Any
 from tqdm import tqdm
 
 from vla_robust.callbacks.stacks import FROZEN
-from vla_robust.evaluation.episode import Row
 from vla_robust.evaluation.plan import Conditions, Episode, Job
 from vla_robust.evaluation.pool import Pool
 from vla_robust.faults import CLEAN, Fault
 from vla_robust.files import cache_folder, write_json
 from vla_robust.policies import PolicyInfo
+from vla_robust.reporting.runs import Row
 from vla_robust.seeding import keyed_seed
 
 

@@ -124,6 +124,7 @@ def _manifest(
         "format": FORMAT,
         "settings": {
             "policies": described,
+            "baseline": [next(iter(policies)), next(iter(conditions.stacks))],
             "reference": reference and reference.hash,
             **conditions.describe(),
         },

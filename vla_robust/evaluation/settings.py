@@ -60,6 +60,8 @@ class EvaluationSettings:
             if not isinstance(value, Integral) or not least <= int(value) <= most:
                 raise InputError(f"{name}={value!r} must be a whole number from {least} to {most}.")
             setattr(self, name, int(value))
+        if not isinstance(self.thresholds, Thresholds):
+            raise InputError(f"thresholds={self.thresholds!r} must be a `metrics.indicators.Thresholds`.")
         if self.precision not in PRECISIONS:
             raise unknown("precision", self.precision, PRECISIONS)
         if not self.timeout > 0:

@@ -6,11 +6,10 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from vla_robust.evaluation.episode import Row
+from vla_robust.errors import InputError
 from vla_robust.files import MANIFEST, write_json
-from vla_robust.reporting.runs import load_run
+from vla_robust.reporting.runs import EPISODES, Row, load_run, row_key
 
-EPISODES = "episodes.jsonl"
 NOT_STARTED = "not started"
 LIBRARIES = (
     "vla_robust",
@@ -32,7 +31,7 @@ class Store:
         self._path = output / EPISODES
         self._keys = set()
         if self._path.exists():
-            self._keys = {_key(row) for row in load_run(output).rows}
+            self._keys = {row_key(row) for row in load_run(output).rows}
             self._mend_last_line()
 
     def __contains__(self, key: tuple[str, str, str, str, int]) -> bool:
@@ -43,7 +42,7 @@ class Store:
             file.write(json.dumps(row, allow_nan=False) + "\n")
             file.flush()
             os.fsync(file.fileno())
-        self._keys.add(_key(row))
+        self._keys.add(row_key(row))
 
     def _mend_last_line(self) -> None:
         """Drop the half line of a killed run. A whole row that lacks only its line end is kept."""
@@ -71,14 +70,14 @@ def library_versions() -> dict[str, str]:
 
 def record_platform(output: Path, manifest: dict[str, Any], platform: dict[str, Any]) -> None:
     """Store the versions and the renderer. A run that resumes under others keeps a record of both."""
+    began, now = manifest["versions"]["mujoco"], platform["versions"]["mujoco"]
     if manifest["renderer"] == NOT_STARTED:
         manifest |= platform
-    elif platform != {name: manifest[name] for name in platform} and platform not in manifest.get(
-        "resumed_with", []
-    ):
+    elif began != now:
+        raise InputError(
+            f"output={output} was begun under MuJoCo {began}, and this is {now}, whose episodes differ. "
+            f"Install mujoco=={began}, or choose a new output folder."
+        )
+    elif platform not in [{name: manifest[name] for name in platform}, *manifest.get("resumed_with", [])]:
         manifest.setdefault("resumed_with", []).append(platform)
     write_json(output / MANIFEST, manifest)
-
-
-def _key(row: Row) -> tuple[str, str, str, str, int]:
-    return row["policy"], row["method"], row["fault"], row["task"], row["episode"]

@@ -51,7 +51,7 @@ class SuccessRate(_EpisodeMean):
 
 
 class TaskProgress(_EpisodeMean):
-    """The mean share of sub-goals that were met when an episode ended."""
+    """The mean over episodes of the largest share of sub-goals that each met at one time."""
 
 
 class PhysicalIndicators(_MeasuredMean):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vla_robust.errors import InputError
+from vla_robust.observation import ACTION, STATE
 from vla_robust.policies.cameras import UNUSED, bind_cameras, short_name
 from vla_robust.policies.contract import Contract
 from vla_robust.policies.families import FAMILIES, family_class
@@ -15,9 +16,6 @@ from vla_robust.policies.identity import policy_hash
 from vla_robust.policies.processors import POSTPROCESSOR, PREPROCESSOR, SavedProcessor
 from vla_robust.policies.sources import CONFIG, find_policy, read_json
 from vla_robust.policies.weights import weight_files
-
-STATE = "observation.state"
-ACTION = "action"
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,6 @@ class PolicyInfo:
     """Role to the policy's key, for the cameras that it must be given."""
     inputs: Mapping[str, str]
     """Role to the key that its training data used. Differs from `cameras` under a saved rename map."""
-    image_sizes: Mapping[str, tuple[int, int]]
-    """Role to height and width, as the config declares them."""
     weight_bytes: int
     contract: Contract
 
@@ -69,7 +65,6 @@ def describe_policy(source: str | Path | None, cameras: Mapping[str, str] | None
         action_dim=action_dim,
         cameras=used,
         inputs={role: aliases.get(key, key) for role, key in used.items()},
-        image_sizes={role: tuple(config.image_features[key].shape[1:]) for role, key in used.items()},
         weight_bytes=sum(file.stat().st_size for file in weights),
         contract=Contract(slots, contract.action_names),
     )

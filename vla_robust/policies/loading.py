@@ -25,12 +25,7 @@ def load_policy(
 
     `source` and `cameras` are as for `describe_policy`.
     """
-    try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(
-            f"Cannot use the device {str(device)!r} ({first_line(error)}). Try 'cpu'."
-        ) from error
+    check_device(device)
     info = describe_policy(source, cameras)
     config = read_config(info.folder)
     # The saved device may not exist here. `Policy.preprocess` follows the model's.
@@ -47,3 +42,12 @@ def load_policy(
         model = family.build(config, pretrained_backbone=False)
     load_weights(model, info.folder)
     return family(model, processors[0], processors[1], info.contract).to(device).eval()
+
+
+def check_device(device: str | torch.device) -> None:
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(
+            f"Cannot use the device {str(device)!r} ({first_line(error)}). Try 'cpu'."
+        ) from error

@@ -10,9 +10,11 @@ from types import NoneType
 from typing import Any
 
 from vla_robust.errors import InputError
+from vla_robust.files import MANIFEST
 from vla_robust.metrics.indicators import INDICATORS
 
 FORMAT = 1
+EPISODES = "episodes.jsonl"
 Row = dict[str, Any]
 
 _Kinds = Mapping[str, tuple[type, ...]]
@@ -68,17 +70,21 @@ class Run:
 def load_run(folder: Path | str) -> Run:
     """Load the output of `evaluate` or of `fit`, finished or not."""
     folder = Path(folder).expanduser()
-    if (folder / "evaluation" / "manifest.json").is_file():
+    if (folder / "evaluation" / MANIFEST).is_file():
         folder /= "evaluation"
-    manifest = _read_manifest(folder / "manifest.json")
-    path = folder / "episodes.jsonl"
+    manifest = _read_manifest(folder / MANIFEST)
+    path = folder / EPISODES
     rows: dict[tuple[Any, ...], Row] = {}
     for place, row in _read_lines(path):
         _check_row(row, manifest["settings"], place)
-        key = tuple(row[name] for name in ("policy", "method", "fault", "task", "episode"))
-        if not same_outcome(rows.setdefault(key, row), row):
+        if not same_outcome(rows.setdefault(row_key(row), row), row):
             raise _damaged(place, "an earlier line gives this episode another result")
     return Run(folder, manifest, list(rows.values()))
+
+
+def row_key(row: Row) -> tuple[str, str, str, str, int]:
+    """What names an episode within its run."""
+    return row["policy"], row["method"], row["fault"], row["task"], row["episode"]
 
 
 def same_outcome(first: Row, second: Row) -> bool:

@@ -91,6 +91,11 @@ def _run_notes(runs: Sequence[Run]) -> Iterator[str]:
                 f"Run {number} is unfinished: {len(run.rows)} of {run.planned} episodes. Its figures will "
                 "change; run the same command again to finish it."
             )
+        if run.manifest.get("resumed_with"):
+            yield (
+                f"Run {number} was resumed under other library versions or another renderer, which its "
+                "manifest lists as resumed_with. That can alter results."
+            )
         differs = [name for name in ("renderer", "versions") if run.manifest[name] != runs[0].manifest[name]]
         if run.settings["device"] != runs[0].settings["device"]:
             differs.append("device")

@@ -45,10 +45,8 @@ class TrainingPlan:
     """Role to the dataset's key."""
 
 
-def check_training(
-    settings: TrainingSettings, *, policy: str | Path | None, data: str | Path
-) -> TrainingPlan:
-    """Every check that needs neither a model nor decoded frames."""
+def check_settings(settings: TrainingSettings, policy: str | Path | None) -> None:
+    """The checks that need no dataset."""
     _accelerator(settings)
     if settings.lora.rank:
         require_peft()
@@ -57,6 +55,13 @@ def check_training(
             f"scratch.family={settings.scratch.family} starts a new policy, so policy={policy} would be "
             "ignored. Leave one of them out."
         )
+
+
+def check_training(
+    settings: TrainingSettings, *, policy: str | Path | None, data: str | Path
+) -> TrainingPlan:
+    """Every check that needs neither a model nor decoded frames."""
+    check_settings(settings, policy)
     dataset = open_dataset(data)
     metadata, start = dataset.metadata, None
     if settings.scratch.family:

@@ -9,6 +9,8 @@ from vla_robust.policies.families import COMPONENTS, FAMILIES, check_components
 
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 ACCELERATORS = ("auto", "cpu", "gpu", "cuda", "mps")
+FREE_TO_CHANGE = ("checkpoint_every", "log_every_n_steps", "memory_gb", "workers")
+"""The trainer's settings that leave the weights as they are, and so may differ when a run resumes."""
 
 
 def check_range(name: str, value: float | None, low: float, high: float = math.inf) -> None:

@@ -1,0 +1,58 @@
+"""Makes Hydra's `key=value` arguments take ordinary paths, and answer a typo with the right key."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, is_dataclass
+
+from omegaconf import DictConfig, OmegaConf
+
+from vla_robust.errors import InputError, unknown
+
+GROUPS = ("env", "recipe", "preset")
+PATHS = ("policy", "policies", "data", "output", "reference", "evaluation.reference", "runs", "baseline")
+LISTS = ("policies", "runs", "faults", "methods", "train", "fault_cameras", "blackout.cameras", "env.tasks")
+
+
+def prepare_arguments(arguments: Sequence[str]) -> list[str]:
+    sweeping = not {"-m", "--multirun"}.isdisjoint(arguments)
+    return [_prepare(argument, sweeping) for argument in arguments]
+
+
+def check_keys(config: DictConfig) -> None:
+    """Refuse a key that the settings lack. Hydra would accept `+key=value`, and then silently drop it."""
+    known = dict(_keys(config, ""))
+    for key, is_setting in known.items():
+        if not is_setting:
+            valid = [name for name, is_setting in known.items() if is_setting]
+            if nested := [name for name in valid if name.endswith(f".{key}")]:
+                raise InputError(f"Unknown setting {key!r}. Did you mean {' or '.join(nested)}?")
+            parent = key.rpartition(".")[0]
+            error = unknown("setting", key, [name for name in valid if name.rpartition(".")[0] == parent])
+            raise InputError(f"{error} Another `env=` has other settings.") if parent == "env" else error
+
+
+def _keys(node: DictConfig, prefix: str) -> Iterator[tuple[str, bool]]:
+    """Each dotted key under a dataclass, and whether that dataclass has it."""
+    kind = OmegaConf.get_type(node)
+    if is_dataclass(kind):
+        names = {field.name for field in fields(kind)}
+        for key, value in node.items_ex(resolve=False):
+            yield f"{prefix}{key!s}", key in names
+            if isinstance(value, DictConfig):
+                yield from _keys(value, f"{prefix}{key!s}.")
+
+
+def _prepare(argument: str, sweeping: bool) -> str:
+    match = re.fullmatch(r"(?!hydra\b)(\w[\w.]*)=(.*)", argument)
+    if not match or match[1] in GROUPS:
+        return argument
+    key, value = match.groups()
+    if value != "null" and not sweeping:
+        if key in LISTS and not value.startswith("["):
+            value = f"[{value}]"
+        # Hydra's grammar refuses many characters that folder names have, such as accents, "~" and brackets.
+        if key in PATHS and not set(value) & set("'\""):
+            items = [f"'{item.strip()}'" for item in value[1:-1].split(",") if item.strip()]
+            value = f"[{','.join(items)}]" if key in LISTS else f"'{value}'"
+    # Left to itself, Hydra answers a misspelt key by advising `+key=value`. This leaves it to `check_keys`.
+    return f"++{key}={value}"
