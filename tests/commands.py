@@ -1,9 +1,13 @@
 """Runs the package's commands as a user would, and reads what they wrote."""
 
+import io
 import json
-import subprocess
+import runpy
 import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 
 def command_line(name, *arguments):
@@ -11,9 +15,16 @@ def command_line(name, *arguments):
 
 
 def run_command(name, *arguments, cwd, status=0):
-    done = subprocess.run(command_line(name, *arguments), cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done
+    """`python -m`, in this process: a new one would spend ten seconds on imports."""
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    argv = patch.object(sys, "argv", [name, *map(str, arguments)])
+    with argv, chdir(cwd), redirect_stdout(out), redirect_stderr(err):
+        try:
+            runpy.run_module(f"vla_robust.{name}", run_name="__main__", alter_sys=True)
+        except SystemExit as stop:
+            code = stop.code or 0
+    assert code == status, out.getvalue() + err.getvalue()
+    return SimpleNamespace(stdout=out.getvalue(), stderr=err.getvalue())
 
 
 def read_rows(folder):

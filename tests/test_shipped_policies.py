@@ -13,6 +13,20 @@ def rates(summary):
     return {(cell["arm"], cell["fault"]): cell["success"] for cell in summary["cells"]}
 
 
+def travel(policy, seen, instruction):
+    """The sum of the first 16 commands along x and y."""
+    frames = {
+        role: torch.tensor(frame.copy()).permute(2, 0, 1)[None] / 255 for role, frame in seen.frames.items()
+    }
+    with torch.no_grad():
+        encoding = policy.encode(frames, torch.tensor(seen.state)[None], [instruction])
+        return (
+            policy.to_robot(policy.sample(encoding, torch.zeros(1, *policy.noise_shape)))[0, :16, :2]
+            .sum(0)
+            .numpy()
+        )
+
+
 def test_the_tabletop_policy_needs_both_cameras(tmp_path):
     run_benchmark(faults=["clean", "blackout_scene", "blackout_wrist"], episodes=10, seed=1, output=tmp_path)
     rows = read_rows(tmp_path)
@@ -28,13 +42,21 @@ def test_the_tabletop_policy_heads_for_the_cube_that_the_instruction_names(table
     policy, cubes = load_policy(None), {"red": "red_on_tray", "green": "green_on_mat", "blue": "blue_on_tray"}
     instructions = {task.name: task.instruction for task in tabletop.spec.tasks}
     seen = tabletop.reset("red_on_tray", 0, 1)
-    frames = {role: torch.tensor(frame).permute(2, 0, 1)[None] / 255 for role, frame in seen.frames.items()}
     for cube, task in cubes.items():
-        with torch.no_grad():
-            encoding = policy.encode(frames, torch.tensor(seen.state)[None], [instructions[task]])
-            chunk = policy.to_robot(policy.sample(encoding, torch.zeros(1, *policy.noise_shape)))[0]
-        goal = seen.state[:2] + 0.02 * chunk[:, :2].sum(0).numpy()
+        goal = seen.state[:2] + 0.02 * travel(policy, seen, instructions[task])
         assert min(cubes, key=lambda name: ((tabletop.world.position(name)[:2] - goal) ** 2).sum()) == cube
+
+
+def test_the_libero_policy_heads_where_the_instruction_says_whatever_the_scene():
+    policy = load_policy("libero_object")
+    with LiberoConfig(tasks=[3, 8]).build() as env:
+        sauce, pudding = env.spec.tasks
+        seen = env.reset(sauce.name, 24, 0)
+    (sauce_x, sauce_y), (pudding_x, pudding_y) = (
+        travel(policy, seen, task.instruction) for task in (sauce, pudding)
+    )
+    # In their own scenes the pudding lies 17 cm nearer to the robot than the sauce, and 14 cm to its side.
+    assert pudding_x < sauce_x - 5 and pudding_y < sauce_y - 5
 
 
 @pytest.mark.slow
