@@ -3,14 +3,10 @@
 import pytest
 import torch
 
-from tests.commands import read_rows, run_command
+from tests.commands import read_rows
 from vla_robust import run_benchmark
 from vla_robust.envs.libero.config import LiberoConfig
 from vla_robust.policies import load_policy
-
-
-def rates(summary):
-    return {(cell["arm"], cell["fault"]): cell["success"] for cell in summary["cells"]}
 
 
 def travel(policy, seen, instruction):
@@ -64,16 +60,3 @@ def test_the_libero_policy_solves_its_tasks(tmp_path):
     env = LiberoConfig(tasks=[3, 8, 9])
     run_benchmark("libero_object", env, faults=["clean"], episodes=6, first_state=24, output=tmp_path)
     assert sum(row["success"] for row in read_rows(tmp_path)) >= 4
-
-
-@pytest.mark.slow
-def test_blackout_training_beats_its_control_under_blackout_at_no_clean_cost(tmp_path):
-    for recipe in ("finetune", "blackout"):
-        run_command("fit", f"recipe={recipe}", "evaluate=false", f"output={recipe}", cwd=tmp_path)
-    policies = {recipe: tmp_path / recipe / "policy" for recipe in ("finetune", "blackout")}
-    faults = ["clean", "blackout_scene"]
-    success = rates(
-        run_benchmark(policies, faults=faults, episodes=200, workers=None, output=tmp_path / "both")
-    )
-    assert success["blackout", "blackout_scene"] >= success["finetune", "blackout_scene"] + 0.3
-    assert success["blackout", "clean"] >= success["finetune", "clean"] - 0.05

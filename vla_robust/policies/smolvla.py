@@ -32,7 +32,7 @@ class SmolVLA(Policy):
     config_class = SmolVLAConfig
     optional_cameras = True
     pads_state = True
-    batch_size = 8
+    batch_size = 4
 
     @classmethod
     def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:

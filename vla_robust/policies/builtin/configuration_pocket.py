@@ -18,6 +18,7 @@ class PocketConfig(PreTrainedConfig):
     Attributes:
         image_size: frames of any other size are resized to this many pixels a side.
         keypoints: how many places in each camera the instruction can point at.
+        use_state: False withholds the robot's state, so that the policy has to go by its cameras.
         num_steps: Euler steps from noise to a chunk.
     """
 
@@ -27,6 +28,7 @@ class PocketConfig(PreTrainedConfig):
     vision_width: int = 64
     vision_layers: int = 2
     keypoints: int = 8
+    use_state: bool = True
     width: int = 96
     expert_layers: int = 3
     heads: int = 4

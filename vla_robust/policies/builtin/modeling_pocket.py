@@ -32,7 +32,7 @@ class PocketModel(nn.Module):
 
     def __init__(self, config: PocketConfig) -> None:
         super().__init__()
-        self.num_steps = config.num_steps
+        self.num_steps, self.use_state = config.num_steps, config.use_state
         cameras = len(config.image_features)
         (state_dim,), (action_dim,) = config.robot_state_feature.shape, config.action_feature.shape
         self.vision = Vision(config.image_size, config.vision_width, config.vision_layers)
@@ -43,6 +43,7 @@ class PocketModel(nn.Module):
         self, tokens: Sequence[Tensor], state: Tensor, instructions: Sequence[str], keep: Tensor | None = None
     ) -> Context:
         """`tokens` holds `self.vision(frames)` for each camera, in the order of `config.image_features`."""
+        state = state if self.use_state else torch.zeros_like(state)
         return Context(*self.fusion(tokens, state, instructions, keep))
 
     def sample(self, context: Context, noise: Tensor) -> Tensor:
