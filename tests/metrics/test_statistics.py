@@ -196,3 +196,10 @@ def test_many_indicators_rarely_give_any_false_verdict():
 def test_the_recovered_fraction_needs_a_loss():
     assert recovered_fraction(clean=0.9, faulted=0.41, defended=0.59) == pytest.approx(0.18 / 0.49)
     assert recovered_fraction(0.5, 0.5, 0.7) is recovered_fraction(0.5, 0.6, 0.7) is None
+
+
+def test_no_verdict_contradicts_its_interval():
+    sizes = np.linspace(0.5, 1, 30)
+    tiny = compare(sizes, sizes + 1e-3)
+    assert tiny.p < 0.001 and tiny.low < 0
+    assert verdicts([tiny], [None])[0][1] == "unclear"

@@ -47,7 +47,7 @@ class FitConfig(Tracked, TrainingSettings):
     env: EnvConfig = MISSING
     evaluate: bool = True
     faults: list[str] = field(default_factory=lambda: list(DEFAULT_FAULTS[:3]))
-    evaluation: EvaluationSettings = field(default_factory=EvaluationSettings)
+    evaluation: EvaluationSettings = field(default_factory=lambda: EvaluationSettings(episodes=50))
 
 
 @dataclass

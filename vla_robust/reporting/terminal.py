@@ -1,5 +1,6 @@
 """The table that a command ends with."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,12 +12,13 @@ from rich.text import Text
 from vla_robust.reporting.findings import clear_indicators, overall, worse_elsewhere
 from vla_robust.reporting.formats import change, fault_of, number, one_line, p_value, rate
 
+_LOG_WIDTH = 120
 _STYLES = {"better": "green", "worse": "red", "unclear": ""}
 
 
 def print_summary(summary: Mapping[str, Any], console: Console | None = None) -> None:
     """Success for each fault and arm, with its gain on the baseline; for a single arm, the fault's cost."""
-    console = console or Console()
+    console = console or Console(width=None if sys.stdout.isatty() else _LOG_WIDTH)
     several = len(summary["arms"]) > 1
     changes = {(entry["arm"], entry["fault"]): entry for entry in summary["gains" if several else "costs"]}
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
