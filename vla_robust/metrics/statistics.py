@@ -120,9 +120,9 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def verdicts(family: Sequence[Paired], higher_is_better: Sequence[bool | None]) -> list[tuple[float, str]]:
     """The Holm-adjusted p-value of each comparison, with "better", "worse" or "unclear".
 
-    Where neither direction is better (None), a clear difference is "larger" or "smaller". A difference is clear
-    only if its interval excludes zero too: a tiny change in every pair has a small p-value, but one rare
-    large change the other way could outweigh it.
+    Where neither direction is better (None), a clear difference is "larger" or "smaller".
+    A difference is clear only if its interval excludes zero too: a tiny change in every pair has a small
+    p-value, but one rare large change the other way could outweigh it.
     """
     words = {True: ("worse", "better"), False: ("better", "worse"), None: ("smaller", "larger")}
     adjusted = holm([paired.p for paired in family])
