@@ -1,5 +1,6 @@
 """The stages of `fit`: check, record, train, evaluate. Each one resumes."""
 
+import gc
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,8 @@ def fit(config: FitConfig, output: Path, env_is_chosen: bool) -> None:
         data = config.data or cached_demonstrations(config.env, config.demonstrations)
         loggers: list[Logger] = [CSVLogger(output, "logs"), *([WandbLogger(experiment=run)] if run else [])]
         export = train(config, policy=config.policy, data=data, output=output, loggers=loggers)
+        # Lightning's reference cycles would keep the frames and the optimizer through the evaluation.
+        gc.collect()
         try:
             if conditions and config.evaluate:
                 policies = {**_before(config), "after": export}
