@@ -114,7 +114,7 @@ SHIFTS = [(SceneShift(view), {"scene"}) for view in VIEWPOINTS] + [
 ]
 
 
-@pytest.mark.parametrize(("shift", "changed"), SHIFTS, ids=str)
+@pytest.mark.parametrize(("shift", "changed"), SHIFTS)
 def test_a_shift_changes_its_cameras_and_nothing_else(tabletop, shift, changed):
     def run(shift):
         tabletop.reset("red_on_tray", 0, 0, shift)
