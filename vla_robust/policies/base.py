@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 import draccus
@@ -24,8 +24,15 @@ from vla_robust.policies.contract import Contract
 from vla_robust.policies.families import check_components
 
 
+@dataclass(frozen=True)
 class Encoding:
-    """A batch of observations, as a family's action expert reads it. Sampling leaves it unchanged."""
+    """A batch of observations, as a family's action expert reads it.
+
+    Sampling leaves it unchanged, and it does not depend on the policy's `adaptable_layers`.
+    """
+
+    tokens: Mapping[str, Tensor]
+    """Role to that camera's visual tokens as they enter the VLM: B × tokens × width."""
 
 
 class Policy(nn.Module, ABC):
@@ -131,9 +138,36 @@ class Policy(nn.Module, ABC):
         """States or actions, as LeRobot's `key` says, from the robot's units to the policy's."""
         return transition_to_batch(self._normaliser(batch_to_transition({key: values.float()})))[key]
 
-    def to_robot(self, chunk: Tensor) -> Tensor:
-        """Normalised actions, ... × A, in the robot's units and on the CPU."""
+    def to_robot(self, chunk: Tensor, state: Tensor | None = None) -> Tensor:
+        """Normalised actions, ... × A, in the robot's units and on the CPU.
+
+        A policy with relative actions needs whole chunks, and the `state` that each was predicted from.
+        """
         return self.postprocessor(chunk.float())
+
+    def leftover(self, chunk: Tensor, steps: int, then: Tensor, now: Tensor) -> Tensor:
+        """What remains of normalised chunks, B × H × A, after `steps` actions: B × (H − steps) × A.
+
+        The chunks were predicted from the state `then`. The result commands the same motion as the start of
+        a chunk predicted from the state `now`, which is more than a slice only for relative actions.
+        """
+        return chunk[:, steps:]
+
+    def adaptation_times(self, uniform: Tensor) -> Tensor:
+        """The flow times of one SALT step, one for each uniform draw: by default evenly spaced."""
+        return torch.linspace(0.001, 1, len(uniform))
+
+    def cached_loss(self, encoding: Encoding, target: Tensor, noise: Tensor, time: Tensor) -> Tensor:
+        """The flow-matching loss for a normalised `target`, B × L × A, over a chunk's first L steps.
+
+        `noise` is n × `noise_shape`, and `time` has n entries in the family's own convention. An encoding
+        and target of one observation serve any n. The rest of the chunk is filled with zeros.
+        """
+        steps, width = target.shape[1:]
+        padded = nn.functional.pad(target.float(), (0, noise.shape[2] - width, 0, noise.shape[1] - steps))
+        noise, time = noise.to(self.device, torch.float32), time.to(self.device, torch.float32)
+        errors = self._flow_errors(encoding, padded.expand_as(noise), noise, time)
+        return errors[:, :steps, :width].float().square().mean()
 
     def loss(
         self,
@@ -192,6 +226,14 @@ class Policy(nn.Module, ABC):
     def components(self) -> dict[str, list[nn.Module]]:
         """The modules of `vision`, `vlm` and `expert`. Every parameter is in exactly one of them."""
 
+    @abstractmethod
+    def adaptable_layers(self) -> list[nn.Linear]:
+        """The expert's projections that decide which visual tokens it reads: those that SALT adapts."""
+
+    @abstractmethod
+    def vision_blocks(self, frames: Mapping[str, Tensor]) -> dict[str, list[Tensor]]:
+        """Run the vision encoder alone. Role to each block's output for that camera: B × patches × width."""
+
     def idle_modules(self) -> list[nn.Module]:
         """Modules that no action depends on, and that therefore never train."""
         return []
@@ -210,6 +252,10 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def _sample(self, encoding: Any, noise: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def _flow_errors(self, encoding: Any, target: Tensor, noise: Tensor, time: Tensor) -> Tensor:
+        """The predicted velocity minus the true one. `target` and the result have the shape of `noise`."""
 
     @abstractmethod
     def _flow_time(self, uniform: Tensor) -> Tensor:

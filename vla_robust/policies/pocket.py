@@ -1,13 +1,16 @@
 """Pocket, the built-in policy."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from vla_robust.policies.base import Encoding, Policy
 from vla_robust.policies.builtin.configuration_pocket import PocketConfig
 from vla_robust.policies.builtin.modeling_pocket import Context, PocketPolicy, flow_time
+from vla_robust.policies.taps import tapped
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,28 @@ class Pocket(Policy):
         model = self.lerobot.model
         return {"vision": [model.vision], "vlm": [model.fusion], "expert": [model.expert]}
 
+    def adaptable_layers(self) -> list[nn.Linear]:
+        return [layer.cross_attn.k_proj for layer in self.lerobot.model.expert.layers]
+
+    def vision_blocks(self, frames: Mapping[str, Tensor]) -> dict[str, list[Tensor]]:
+        vision, blocks = self.lerobot.model.vision, {}
+        for role in self.cameras:
+            with tapped(vision.blocks) as blocks[role]:
+                vision(frames[role].to(self.device))
+        return blocks
+
     def _encode(self, batch: dict[str, Any]) -> PocketEncoding:
-        return PocketEncoding(self.lerobot.encode(batch))
+        with tapped([self.lerobot.model.vision]) as outputs:
+            context = self.lerobot.encode(batch)
+        tokens = dict(zip(self.config.image_features, outputs, strict=True))
+        return PocketEncoding({role: tokens[key] for role, key in self.cameras.items()}, context)
 
     def _sample(self, encoding: PocketEncoding, noise: Tensor) -> Tensor:
-        tokens, readable = encoding.context
-        context = Context(tokens.expand(len(noise), -1, -1), readable)
-        return self.lerobot.model.sample(context, noise)
+        return self.lerobot.model.sample(encoding.context, noise)
+
+    def _flow_errors(self, encoding: PocketEncoding, target: Tensor, noise: Tensor, time: Tensor) -> Tensor:
+        noisy = torch.lerp(target, noise, time[:, None, None])
+        return self.lerobot.model.expert(noisy, time, *encoding.context) - (noise - target)
 
     def _flow_time(self, uniform: Tensor) -> Tensor:
         return flow_time(uniform)

@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from transformers import DynamicCache
 from vla_robust.errors import InputError
 from vla_robust.policies.base import Encoding, Policy
 from vla_robust.policies.sources import first_line
+from vla_robust.policies.taps import tapped
 
 
 @dataclass(frozen=True)
@@ -101,25 +102,55 @@ class SmolVLA(Policy):
         tied = both.vlm.lm_head.weight is text.embed_tokens.weight
         return [*after_keys, *text.layers[index + 1 :], text.norm, *([] if tied else [both.vlm.lm_head])]
 
+    def adaptable_layers(self) -> list[nn.Linear]:
+        both = self.lerobot.model.vlm_with_expert
+        every = both.self_attn_every_n_layers
+        layers = enumerate(both.get_model_layers([both.vlm.model.text_model, both.lm_expert])[1])
+        return [
+            layer.self_attn.k_proj
+            for index, layer in layers
+            if layer and "cross" in both.attention_mode and (every <= 0 or index % every)
+        ]
+
+    def vision_blocks(self, frames: Mapping[str, Tensor]) -> dict[str, list[Tensor]]:
+        both, blocks = self.lerobot.model.vlm_with_expert, {}
+        for role, key in self.cameras.items():
+            image = self.lerobot.prepare_images({key: frames[role].to(self.device)})[0][0]
+            with tapped(both.vlm.model.vision_model.encoder.layers) as blocks[role]:
+                both.embed_image(image)
+        return blocks
+
     def _encode(self, batch: dict[str, Any]) -> Prefix:
         model = self.lerobot.model
-        tokens, present, blocks = model.embed_prefix(
-            *self.lerobot.prepare_images(batch),
-            batch[OBS_LANGUAGE_TOKENS],
-            batch[OBS_LANGUAGE_ATTENTION_MASK],
-            state=self.lerobot.prepare_state(batch),
-        )
+        with tapped([model.vlm_with_expert.vlm.model.connector]) as outputs:
+            tokens, present, blocks = model.embed_prefix(
+                *self.lerobot.prepare_images(batch),
+                batch[OBS_LANGUAGE_TOKENS],
+                batch[OBS_LANGUAGE_ATTENTION_MASK],
+                state=self.lerobot.prepare_state(batch),
+            )
+        # Empty slots come last.
+        seen = dict(zip((key for key in self.config.image_features if key in batch), outputs, strict=False))
         _, cache = model.vlm_with_expert.forward(
             attention_mask=make_att_2d_masks(present, blocks),
             position_ids=torch.cumsum(present, dim=1) - 1,
             inputs_embeds=[tokens, None],
             use_cache=True,
         )
-        return Prefix([(layer.keys, layer.values) for layer in cache.layers], present)
+        visual = {role: seen[key] for role, key in self.cameras.items()}
+        return Prefix(visual, [(layer.keys, layer.values) for layer in cache.layers], present)
 
     def _sample(self, encoding: Prefix, noise: Tensor) -> Tensor:
+        velocity = self._velocity(encoding, len(noise))
+        return euler_integrate(velocity, noise, self.config.num_steps)[..., : self.action_dim]
+
+    def _flow_errors(self, encoding: Prefix, target: Tensor, noise: Tensor, time: Tensor) -> Tensor:
+        noisy = torch.lerp(target, noise, time[:, None, None])
+        return self._velocity(encoding, len(noise))(noisy, time) - (noise - target)
+
+    def _velocity(self, encoding: Prefix, count: int) -> Callable[[Tensor, Tensor], Tensor]:
         def expanded(tensor: Tensor) -> Tensor:
-            return tensor.expand(len(noise), *tensor.shape[1:])
+            return tensor.expand(count, *tensor.shape[1:])
 
         # Denoising appends to the cache and crops it again in place, so each call gets its own.
         cache = DynamicCache()
@@ -129,7 +160,7 @@ class SmolVLA(Policy):
         def velocity(actions: Tensor, time: Tensor) -> Tensor:
             return self.lerobot.model.denoise_step(expanded(encoding.present), cache, actions, time)
 
-        return euler_integrate(velocity, noise, self.config.num_steps)[..., : self.action_dim]
+        return velocity
 
     def _flow_time(self, uniform: Tensor) -> Tensor:
         """0.001 + 0.999 Beta(1.5, 1), through the inverse of its distribution function t^1.5."""

@@ -1,0 +1,1 @@
+"""Weight arithmetic, tensor by tensor."""
