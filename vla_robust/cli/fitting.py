@@ -1,7 +1,7 @@
 """The stages of `fit`: check, record, train, evaluate. Each one resumes."""
 
 import gc
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,9 @@ from vla_robust.observation import ACTION, STATE
 from vla_robust.policies import describe_policy
 from vla_robust.reporting.tracking import log_report
 from vla_robust.seeding import keyed_seed
-from vla_robust.training.blackout import losable_roles
-from vla_robust.training.run import TrainingPlan, check_settings, check_training, train
-from vla_robust.training.settings import FREE_TO_CHANGE, TrainingSettings
+from vla_robust.training.corruptions import Corruptions
+from vla_robust.training.run import TrainingPlan, check_settings, check_training, train, training_faults
+from vla_robust.training.settings import FREE_TO_CHANGE, TrainingSettings, settings_in_use
 
 FORMAT = 1
 
@@ -31,8 +31,7 @@ def fit(config: FitConfig, output: Path, env_is_chosen: bool) -> None:
     plan = None if config.data is None else check_training(config, policy=config.policy, data=config.data)
     if plan is None:
         check_settings(config, config.policy)
-        if config.blackout.probability:
-            losable_roles(config.env.describe().cameras, config.blackout.cameras)
+        training_faults(config, config.env.describe().cameras)
     conditions = _checked_conditions(config, plan, env_is_chosen) if config.evaluate or plan is None else None
 
     with claim(output, _manifest(config, plan)), tracking(config, output) as run:
@@ -92,8 +91,12 @@ def _check_dataset(plan: TrainingPlan, spec: EnvSpec) -> None:
 
 
 def _manifest(config: FitConfig, plan: TrainingPlan | None) -> dict[str, Any]:
-    everything = asdict(config)
-    settings = {field.name: everything[field.name] for field in fields(TrainingSettings)}
+    used = settings_in_use(config)
+    settings = {field.name: used[field.name] for field in fields(TrainingSettings) if field.name in used}
+    for fault in training_faults(config, plan.cameras if plan else config.env.describe().cameras):
+        if isinstance(fault, Corruptions):  # A YAML file or a function may be edited under the same name.
+            content = [repr(variant.settings()) for variant in fault.variants]
+            settings["corruptions"]["digest"] = f"{keyed_seed(*content):x}"
     settings["trainer"] = {
         key: value for key, value in settings["trainer"].items() if key not in FREE_TO_CHANGE
     }

@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from vla_robust.cli.overrides import check_keys, prepare_arguments
 from vla_robust.envs.catalogue import ENVIRONMENTS
 from vla_robust.errors import InputError, SimulatorError
 from vla_robust.seeding import keyed_seed
-from vla_robust.training.settings import FREE_TO_CHANGE
+from vla_robust.training.settings import FREE_TO_CHANGE, settings_in_use
 
 OVERLAYS = {"recipe": "vla_robust.recipe_yaml", "preset": "vla_robust.preset_yaml"}
 UNNAMED = ("output", "logger", "wandb", "timeout", "clips", *FREE_TO_CHANGE)
@@ -99,4 +98,4 @@ def output_folder(settings: Any, name: str) -> Path:
         kept = {key: value for key, value in values.items() if key not in UNNAMED}
         return {key: named(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
-    return root / f"{name}-{keyed_seed(repr(named(asdict(settings)))) % 16**6:06x}"
+    return root / f"{name}-{keyed_seed(repr(named(settings_in_use(settings)))) % 16**6:06x}"

@@ -9,8 +9,32 @@ from omegaconf import DictConfig, OmegaConf
 from vla_robust.errors import InputError, unknown
 
 GROUPS = ("env", "recipe", "preset")
-PATHS = ("policy", "policies", "data", "output", "reference", "evaluation.reference", "runs", "baseline")
-LISTS = ("policies", "runs", "faults", "methods", "train", "fault_cameras", "blackout.cameras", "env.tasks")
+PATHS = (
+    "policy",
+    "policies",
+    "data",
+    "output",
+    "reference",
+    "calibration",
+    "weak_policy",
+    "evaluation.reference",
+    "runs",
+    "baseline",
+)
+LISTS = (
+    "policies",
+    "runs",
+    "faults",
+    "methods",
+    "train",
+    "fault_cameras",
+    "blackout.cameras",
+    "delayed.cameras",
+    "corruptions.faults",
+    "corruptions.severities",
+    "corruptions.cameras",
+    "env.tasks",
+)
 
 
 def prepare_arguments(arguments: Sequence[str]) -> list[str]:

@@ -4,25 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vla_robust.training.blackout import BlackoutModule
+    from vla_robust.training.blackout import Blackout, BlackoutModule
+    from vla_robust.training.corruptions import Corruptions
     from vla_robust.training.data import Demonstrations
+    from vla_robust.training.delayed import Delay, DelayedObservationModule
+    from vla_robust.training.mixture import TrainingFault
     from vla_robust.training.module import FinetuneModule
     from vla_robust.training.run import check_training, train
     from vla_robust.training.settings import TrainingSettings
 
 __all__ = [
+    "Blackout",
     "BlackoutModule",
+    "Corruptions",
+    "Delay",
+    "DelayedObservationModule",
     "Demonstrations",
     "FinetuneModule",
+    "TrainingFault",
     "TrainingSettings",
     "check_training",
     "train",
 ]
 
 _MODULES = {
+    "Blackout": "blackout",
     "BlackoutModule": "blackout",
+    "Corruptions": "corruptions",
+    "Delay": "delayed",
+    "DelayedObservationModule": "delayed",
     "Demonstrations": "data",
     "FinetuneModule": "module",
+    "TrainingFault": "mixture",
     "TrainingSettings": "settings",
     "check_training": "run",
     "train": "run",

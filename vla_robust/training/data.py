@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from lerobot.utils.constants import ACTION, OBS_STATE
 from lightning import LightningDataModule, Trainer
+from torch import Tensor
 from torch.utils.data import DataLoader
 
 from vla_robust.errors import InputError
@@ -18,8 +19,9 @@ from vla_robust.policies.base import Policy
 from vla_robust.policies.cameras import match_cameras
 from vla_robust.policies.scratch import colour_cameras
 from vla_robust.training.decoding import frame_shape
+from vla_robust.training.module import FinetuneModule
 from vla_robust.training.order import batch_rows
-from vla_robust.training.samples import Batch, DiskSamples, MemorySamples
+from vla_robust.training.samples import Batch, DiskSamples, MemorySamples, Request, Samples
 from vla_robust.training.settings import TrainerSettings, check_range
 from vla_robust.training.source import DatasetSource, open_dataset
 
@@ -64,9 +66,10 @@ class Demonstrations(LightningDataModule):
         self.workers = 0 if self.in_memory else workers
         self._keys = {policy.inputs[role]: key for role, key in self.cameras.items()}
         self._chunk_size = policy.chunk_size
+        self.inputs = dict(policy.inputs)
 
     @cached_property
-    def samples(self) -> MemorySamples | DiskSamples:
+    def samples(self) -> Samples:
         """Indexed by a tensor of frame numbers, it gives their batch."""
         self.source.fetch()
         reader = MemorySamples if self.in_memory else DiskSamples
@@ -106,7 +109,7 @@ def _check_fit(policy: Policy, source: DatasetSource) -> None:
 class Epoch:
     """About one pass over the data, from wherever the trainer stands. It shards itself across processes."""
 
-    samples: MemorySamples | DiskSamples
+    samples: Samples
     data: Demonstrations
     trainer: Trainer
 
@@ -118,10 +121,21 @@ class Epoch:
 
     def __iter__(self) -> Iterator[Batch]:
         # A generator, so that the step is read at the first batch: after a checkpoint has restored it.
-        data, trainer = self.data, self.trainer
-        first = trainer.global_step * trainer.accumulate_grad_batches
-        numbers = (n * trainer.world_size + trainer.global_rank for n in range(first, first + len(self)))
-        rows = (batch_rows(n, data.batch_size, data.source.metadata.total_frames, data.seed) for n in numbers)
+        first = self.trainer.global_step * self.trainer.accumulate_grad_batches
         yield from DataLoader(
-            self.samples, batch_size=None, sampler=rows, num_workers=data.workers, generator=torch.Generator()
+            self.samples,
+            batch_size=None,
+            sampler=map(self._request, range(first, first + len(self))),
+            num_workers=self.data.workers,
+            generator=torch.Generator(),
         )
+
+    def _request(self, count: int) -> Tensor | Request:
+        """What to read for the batch that follows this process's first `count`."""
+        data, trainer, module = self.data, self.trainer, self.trainer.lightning_module
+        number = count * trainer.world_size + trainer.global_rank
+        rows = batch_rows(number, data.batch_size, data.source.metadata.total_frames, data.seed)
+        if not (isinstance(module, FinetuneModule) and module.mixture.history):
+            return rows
+        lags = module.lags(len(rows), *divmod(count, trainer.accumulate_grad_batches))
+        return Request(rows, {data.inputs[role]: torch.from_numpy(lag) for role, lag in lags.items()})

@@ -1,4 +1,4 @@
-"""The one training step. A method overrides `degrade` and nothing else."""
+"""The one training step. A method brings its faults, or overrides `degrade`."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,8 +15,10 @@ from vla_robust.policies.base import Policy
 from vla_robust.policies.cameras import match_cameras
 from vla_robust.policies.families import COMPONENTS
 from vla_robust.policies.lora import add_lora
+from vla_robust.policies.withholding import state_is_withheld
 from vla_robust.seeding import keyed_rng, keyed_seed
-from vla_robust.training.samples import IS_PAD, Batch
+from vla_robust.training.mixture import Mixture, TrainingFault
+from vla_robust.training.samples import IS_PAD, LAGGED, Batch
 from vla_robust.training.settings import LoraSettings, OptimizerSettings
 
 
@@ -28,6 +30,7 @@ class FinetuneModule(LightningModule):
 
     Args:
         train: the components that train.
+        faults: each takes its own share of the samples.
         cameras: role to the batch's camera, where the names do not speak for themselves.
     """
 
@@ -36,12 +39,14 @@ class FinetuneModule(LightningModule):
         policy: Policy,
         *,
         train: Sequence[str] = COMPONENTS,
+        faults: Sequence[TrainingFault] = (),
         optimizer: OptimizerSettings | None = None,
         lora: LoraSettings | None = None,
         cameras: Mapping[str, str] | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__()
+        self.mixture = Mixture(faults)
         # Most of a small update is lost when it is added to a bf16 weight.
         self.policy = policy.float().train()
         policy.set_trainable(train)
@@ -55,17 +60,18 @@ class FinetuneModule(LightningModule):
 
     def degrade(self, frames: dict[str, Tensor], rng: np.random.Generator) -> dict[str, Tensor]:
         """What the policy sees of a batch's raw frames (role to B × 3 × height × width, in 0..1)."""
-        return frames
+        return self.mixture.degrade(frames, rng) if self.mixture.faults else frames
+
+    def lags(self, samples: int, step: int, part: int) -> dict[str, np.ndarray]:
+        """Role to how many frames late it is in each sample, of the `part`-th batch of an optimizer step."""
+        return self.mixture.lags(samples, keyed_rng(*self._key(step, part), "degrade"))
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        draw = (
-            self.seed,
-            self.global_step,
-            batch_index % self.trainer.accumulate_grad_batches,
-            self.global_rank,
-        )
+        part = batch_index % self.trainer.accumulate_grad_batches
+        draw = self._key(self.global_step, part)
         self._check_shapes(batch)
-        frames = self.degrade(self._frames(batch), keyed_rng(*draw, "degrade"))
+        lags = {} if LAGGED in batch else self.lags(len(batch[ACTION]), self.global_step, part)
+        frames = self.degrade(self._frames(batch, lags), keyed_rng(*draw, "degrade"))
         loss = self.policy.loss(
             frames,
             batch[OBS_STATE].flatten(1),
@@ -97,7 +103,9 @@ class FinetuneModule(LightningModule):
             trained = sum(parameter.numel() for parameter in parameters if parameter.requires_grad)
             total = sum(parameter.numel() for parameter in parameters)
             lines.append(f"  {name:<7}{f'{trained:,}' if trained else 'frozen: 0'} of {total:,} parameters")
-        return "\n".join(lines)
+        if state_is_withheld(self.policy):
+            lines.append("The robot's state is withheld.")
+        return "\n".join([*lines, *self.mixture.describe()])
 
     def configure_optimizers(self) -> Any:
         settings, preset = self.settings, self.preset
@@ -132,13 +140,28 @@ class FinetuneModule(LightningModule):
             clip = torch.nn.utils.clip_grad_value_ if by_value else torch.nn.utils.clip_grad_norm_
             clip(optimizer.param_groups[0]["params"], limit, foreach=self.device.type != "mps")
 
-    def _frames(self, batch: Batch) -> dict[str, Tensor]:
+    def _key(self, step: int, part: int) -> tuple[int, ...]:
+        return self.seed, step, part, self.global_rank
+
+    def _frames(self, batch: Batch, lags: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
         keys = [key for key, value in batch.items() if isinstance(value, Tensor) and value.ndim >= 4]
         frames = {}
         for role, key in match_cameras(self.policy.inputs, keys, self.cameras, setting="cameras").items():
-            frame = batch[key].squeeze(1).contiguous(memory_format=torch.channels_last)
+            frame = self._older(batch[key], key, lags[role]) if role in lags else batch[key].squeeze(1)
+            frame = frame.contiguous(memory_format=torch.channels_last)
             frames[role] = frame.float().div_(255) if frame.dtype == torch.uint8 else frame
         return frames
+
+    def _older(self, window: Tensor, key: str, lags: np.ndarray) -> Tensor:
+        """Pick from each sample's recent frames, for a loader that did not read the older frame itself."""
+        history = self.mixture.history
+        if window.ndim != 5 or window.shape[1] != history + 1:
+            raise InputError(
+                f"The batch's {key} is {tuple(window.shape)}, but delays need each sample's last "
+                f"{history + 1} frames. Use `Demonstrations`, or add {key!r}: [i / fps for i in "
+                f"range(-{history}, 1)] to the dataset's delta_timestamps."
+            )
+        return window[torch.arange(len(window)), torch.from_numpy(history - lags)]
 
     def _check_shapes(self, batch: Batch) -> None:
         chunk = (self.policy.chunk_size, self.policy.action_dim)

@@ -3,7 +3,7 @@
 import logging
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,8 +23,12 @@ from vla_robust.policies.info import PolicyInfo, check_compatible, describe_poli
 from vla_robust.policies.loading import load_policy
 from vla_robust.policies.lora import require_peft
 from vla_robust.policies.scratch import action_names, colour_cameras, new_policy, plan_policy
-from vla_robust.training.blackout import BlackoutModule, losable_roles
+from vla_robust.policies.withholding import withhold_state
+from vla_robust.training.blackout import Blackout
+from vla_robust.training.corruptions import Corruptions
 from vla_robust.training.data import Demonstrations
+from vla_robust.training.delayed import Delay
+from vla_robust.training.mixture import TrainingFault
 from vla_robust.training.module import FinetuneModule
 from vla_robust.training.progress import StepProgress
 from vla_robust.training.saving import ExportEarly, SaveState
@@ -80,9 +84,28 @@ def check_training(
             action_names=action_names(metadata),
             source=f"the dataset {data}",
         )
-    if settings.blackout.probability:
-        losable_roles(cameras, settings.blackout.cameras)
+    training_faults(settings, cameras)
     return TrainingPlan(start, dataset, cameras)
+
+
+def training_faults(settings: TrainingSettings, cameras: Collection[str]) -> list[TrainingFault]:
+    """The faults that `settings` switch on, checked against a policy with these camera roles."""
+    faults: list[TrainingFault] = []
+    if (blackout := settings.blackout).probability:
+        faults.append(Blackout(cameras, blackout.probability, roles=blackout.cameras))
+    if (delayed := settings.delayed).probability:
+        faults.append(Delay(cameras, delayed.probability, frames=delayed.frames, roles=delayed.cameras))
+    if (chosen := settings.corruptions).probability:
+        faults.append(
+            Corruptions(
+                cameras,
+                chosen.probability,
+                faults=chosen.faults,
+                severities=chosen.severities,
+                roles=chosen.cameras,
+            )
+        )
+    return faults
 
 
 def train(
@@ -105,14 +128,12 @@ def train(
         raise InputError(f"The checkpoint {state} is damaged. Delete it to train from the start.")
     plan = check_training(settings, policy=policy, data=data)
     model = _starting_policy(settings, plan)
+    if settings.withhold_state:
+        withhold_state(model)
     options: dict[str, Any] = {
         name: getattr(settings, name) for name in ("train", "optimizer", "lora", "seed")
     }
-    module = (
-        BlackoutModule(model, settings.blackout.probability, roles=settings.blackout.cameras, **options)
-        if settings.blackout.probability
-        else FinetuneModule(model, **options)
-    )
+    module = FinetuneModule(model, faults=training_faults(settings, model.cameras), **options)
     demonstrations = Demonstrations(
         plan.dataset,
         model,

@@ -1,7 +1,9 @@
-"""Two ways to turn frame numbers into the same batch: from memory, and from LeRobot's own reader."""
+"""Two ways to turn frame numbers into the same batch: from memory, and from the dataset's files."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import av
@@ -10,85 +12,115 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from lerobot.datasets import LeRobotDataset
-from lerobot.datasets.video_utils import FrameTimestampError
+from lerobot.datasets.video_utils import FrameTimestampError, decode_video_frames
 from lerobot.utils.constants import ACTION, OBS_STATE
 from torch import Tensor
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import Dataset
 
 from vla_robust.errors import InputError
 from vla_robust.training.decoding import decode_images, decode_videos
 from vla_robust.training.source import data_files
 
 IS_PAD = f"{ACTION}_is_pad"
+LAGGED = "lagged"
+"""A key of the batches whose late cameras already show their older frames."""
 
 Batch = dict[str, Any]
 """As LeRobot's: frames B × 3 × height × width, the state, actions B × H × A, their padding and the tasks."""
 
 
-class MemorySamples(Dataset):
-    """Everything decoded once. `cameras` maps a batch's keys to the dataset's."""
+@dataclass(frozen=True)
+class Request:
+    """The samples `rows`, with some cameras late."""
+
+    rows: Tensor
+    lags: Mapping[str, Tensor]
+    """A batch's key to each sample's delay in frames. The episode's first frame is the oldest there is."""
+
+
+class Samples(Dataset, ABC):
+    """All but the frames is read at once. `cameras` maps a batch's keys to the dataset's."""
 
     def __init__(self, metadata: Any, cameras: Mapping[str, str], chunk_size: int) -> None:
         columns = read_columns(metadata)
-        episodes = columns["episode_index"]
+        self._cameras = dict(cameras)
+        self._episodes = episodes = columns["episode_index"]
+        self._timestamps = columns["timestamp"]
         self._state = torch.tensor(columns[OBS_STATE], dtype=torch.float32).view(len(episodes), -1)
         self._actions = torch.tensor(columns[ACTION], dtype=torch.float32).view(len(episodes), -1)
+        self._first = torch.tensor(np.searchsorted(episodes, episodes, side="left"))
         self._last = torch.tensor(np.searchsorted(episodes, episodes, side="right") - 1)
         self._tasks = np.array([*map(str, metadata.tasks.index)], dtype=object)[columns["task_index"]]
         self._offsets = torch.arange(chunk_size)
 
+    def __getitem__(self, request: Tensor | Request) -> Batch:
+        rows, lags = (request.rows, request.lags) if isinstance(request, Request) else (request, {})
+        shown = {name: torch.maximum(rows - lags.get(name, 0), self._first[rows]) for name in self._cameras}
+        steps, last = rows[:, None] + self._offsets, self._last[rows, None]
+        return {
+            **self._read(shown),
+            OBS_STATE: self._state[rows],
+            ACTION: self._actions[torch.minimum(steps, last)],
+            IS_PAD: steps > last,
+            "task": self._tasks[rows.numpy()].tolist(),
+            **({LAGGED: True} if lags else {}),
+        }
+
+    @abstractmethod
+    def _read(self, rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Each camera's frames at its own rows, as uint8."""
+
+
+class MemorySamples(Samples):
+    """Everything decoded once."""
+
+    def __init__(self, metadata: Any, cameras: Mapping[str, str], chunk_size: int) -> None:
+        super().__init__(metadata, cameras, chunk_size)
+
         def decode(key: str) -> Tensor:
             if key in metadata.video_keys:
-                return torch.from_numpy(decode_videos(metadata, key, episodes, columns["timestamp"]))
+                return torch.from_numpy(decode_videos(metadata, key, self._episodes, self._timestamps))
             return torch.from_numpy(decode_images(metadata, key))
 
         with ThreadPoolExecutor() as threads:  # Both decoders release the interpreter's lock.
             self._frames = dict(zip(cameras, threads.map(decode, cameras.values()), strict=True))
 
-    def __getitem__(self, rows: Tensor) -> Batch:
-        steps, last = rows[:, None] + self._offsets, self._last[rows, None]
-        return {
-            **{
-                name: frames.index_select(0, rows).permute(0, 3, 1, 2)
-                for name, frames in self._frames.items()
-            },
-            OBS_STATE: self._state[rows],
-            ACTION: self._actions[torch.minimum(steps, last)],
-            IS_PAD: steps > last,
-            "task": self._tasks[rows.numpy()].tolist(),
-        }
+    def _read(self, rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {name: self._frames[name].index_select(0, rows[name]).permute(0, 3, 1, 2) for name in rows}
 
 
-class DiskSamples(Dataset):
-    """Decoded when asked for, by PyAV: LeRobot's default decoder needs the system's FFmpeg."""
+class DiskSamples(Samples):
+    """Only the frames that a batch shows are decoded. By PyAV: LeRobot's default decoder needs FFmpeg."""
 
     def __init__(self, metadata: Any, cameras: Mapping[str, str], chunk_size: int) -> None:
-        read_columns(metadata)
-        self._cameras = dict(cameras)
-        self._dataset = LeRobotDataset(
-            metadata.repo_id,
-            metadata.root,
-            delta_timestamps={ACTION: [step / metadata.fps for step in range(chunk_size)]},
-            video_backend="pyav",
-            return_uint8=True,
-        )
+        super().__init__(metadata, cameras, chunk_size)
+        self._dataset = LeRobotDataset(metadata.repo_id, metadata.root, video_backend="pyav")
+        self._images = {
+            key: self._dataset.select_columns(key)
+            for key in cameras.values()
+            if key not in metadata.video_keys
+        }
 
-    def __getitem__(self, rows: Tensor) -> Batch:
+    def _read(self, rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        keys = [self._cameras[name] for name in rows]
         try:
-            items = self._dataset.__getitems__(rows.tolist())
+            with ThreadPoolExecutor() as threads:
+                return dict(zip(rows, threads.map(self._decode, keys, rows.values()), strict=True))
         except (av.FFmpegError, OSError, FrameTimestampError) as error:
             raise InputError(
                 f"Cannot decode a frame of {self._dataset.root}: {error}. Copy or download the dataset again."
             ) from error
-        keys = self._cameras | {key: key for key in (OBS_STATE, ACTION, IS_PAD, "task")}
-        batch = {name: default_collate([item[key] for item in items]) for name, key in keys.items()}
-        for name in self._cameras:  # Only videos come as uint8.
-            if batch[name].is_floating_point():
-                batch[name] = batch[name].mul_(255).round_().byte()
-        # LeRobot drops the last axis of a feature with a single entry.
-        batch[OBS_STATE] = batch[OBS_STATE].view(len(rows), -1)
-        batch[ACTION] = batch[ACTION].view(*batch[IS_PAD].shape, -1)
-        return batch
+
+    def _decode(self, key: str, rows: Tensor) -> Tensor:
+        if key in self._images:
+            return torch.stack(self._images[key][rows.tolist()][key]).mul_(255).round_().byte()
+        return torch.cat([self._video_frame(key, row) for row in rows.tolist()])
+
+    def _video_frame(self, key: str, row: int) -> Tensor:
+        dataset, episode = self._dataset, int(self._episodes[row])
+        time = dataset.meta.episodes[episode][f"videos/{key}/from_timestamp"] + float(self._timestamps[row])
+        file = dataset.root / dataset.meta.get_video_file_path(episode, key)
+        return decode_video_frames(file, [time], dataset.tolerance_s, "pyav", return_uint8=True)
 
 
 def read_columns(metadata: Any) -> dict[str, np.ndarray]:

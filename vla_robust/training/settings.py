@@ -1,7 +1,9 @@
 """The settings of a training run. Plain dataclasses, so that a command line can use them as its schema."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import MISSING, Field, asdict, dataclass, field, fields
+from numbers import Integral
 from typing import Any
 
 from vla_robust.errors import InputError, unknown
@@ -11,6 +13,11 @@ PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 ACCELERATORS = ("auto", "cpu", "gpu", "cuda", "mps")
 FREE_TO_CHANGE = ("checkpoint_every", "log_every_n_steps", "memory_gb", "workers")
 """The trainer's settings that leave the weights as they are, and so may differ when a run resumes."""
+OPTIONAL = {"optional": True}
+"""The metadata of a setting that identifies a run only where it differs from its default."""
+DELAYS = (8, 40)
+CORRUPTIONS = ("motion_blur", "gaussian_blur", "zoom_blur", "glass_blur", "fog")
+SEVERITIES = (1, 2, 3, 4, 5)
 
 
 def check_range(name: str, value: float | None, low: float, high: float = math.inf) -> None:
@@ -18,6 +25,25 @@ def check_range(name: str, value: float | None, low: float, high: float = math.i
     if value is not None and not (math.isfinite(value) and low <= value <= high):
         allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
         raise InputError(f"{name}={value} is out of range. Give a number {allowed}.")
+
+
+def check_delays(name: str, frames: Sequence[int]) -> None:
+    whole = isinstance(frames, Sequence) and all(isinstance(each, Integral) for each in frames)
+    if not (whole and len(frames) == 2 and 1 <= frames[0] <= frames[1] < 2**31):
+        raise InputError(
+            f"{name}={frames} is no range of delays. Give the shortest and then the longest, in whole frames "
+            "from 1, as in [2,8]."
+        )
+
+
+def check_shares(shares: Sequence[tuple[str, float]]) -> None:
+    """Refuse faults, each a name and a probability, that together ask for more than all of the samples."""
+    if (total := sum(share for _, share in shares)) > 1 + 1e-9:
+        parts = " + ".join(f"{name} {share:g}" for name, share in shares if share)
+        raise InputError(
+            f"A sample gets at most one fault, but their probabilities add up to {total:g} ({parts}). "
+            "Lower them to 1 in all."
+        )
 
 
 def _check_positive(name: str, value: float | None) -> None:
@@ -102,6 +128,49 @@ class BlackoutSettings:
 
 
 @dataclass
+class DelayedSettings:
+    probability: float = 0.0
+    """The share of samples in which one camera shows an older frame."""
+    frames: list[int] = field(default_factory=lambda: list(DELAYS))
+    """The shortest and the longest delay, in the dataset's frames."""
+    cameras: list[str] | None = None
+    """The roles that can lag, each equally often. Unset, all of the policy's."""
+
+    def __post_init__(self) -> None:
+        check_range("delayed.probability", self.probability, 0, 1)
+        check_delays("delayed.frames", self.frames)
+        _check_switched_on("delayed", self)
+
+
+@dataclass
+class CorruptionSettings:
+    probability: float = 0.0
+    """The share of samples that get one of `faults`."""
+    faults: list[str] = field(default_factory=lambda: list(CORRUPTIONS))
+    severities: list[int] = field(default_factory=lambda: list(SEVERITIES))
+    """Drawn evenly, for the faults that name none."""
+    cameras: list[str] | None = None
+    """The roles that a fault acts on, all at once, unless it names its own. Unset, each fault's default."""
+
+    def __post_init__(self) -> None:
+        check_range("corruptions.probability", self.probability, 0, 1)
+        _check_switched_on("corruptions", self)
+
+
+def _check_switched_on(name: str, fault: DelayedSettings | CorruptionSettings) -> None:
+    changed = [each.name for each in fields(fault) if getattr(fault, each.name) != _default(each)]
+    if changed and not fault.probability:
+        raise InputError(
+            f"{name}.{changed[0]} has no effect while {name}.probability is 0. Set that too, or use "
+            f"recipe={name}."
+        )
+
+
+def _default(setting: Field) -> Any:
+    return setting.default if setting.default_factory is MISSING else setting.default_factory()
+
+
+@dataclass
 class ScratchSettings:
     family: str | None = None
     """Start a new policy of this family, in place of loading one."""
@@ -125,6 +194,10 @@ class TrainingSettings:
     """The components that train."""
     lora: LoraSettings = field(default_factory=LoraSettings)
     blackout: BlackoutSettings = field(default_factory=BlackoutSettings)
+    delayed: DelayedSettings = field(default_factory=DelayedSettings, metadata=OPTIONAL)
+    corruptions: CorruptionSettings = field(default_factory=CorruptionSettings, metadata=OPTIONAL)
+    withhold_state: bool = field(default=False, metadata=OPTIONAL)
+    """Train without proprioception. The state then stays withheld, in the export and its fine-tunes."""
     scratch: ScratchSettings = field(default_factory=ScratchSettings)
     early_step: int | None = None
     """Also export the policy as it is after this many steps."""
@@ -136,6 +209,9 @@ class TrainingSettings:
 
     def __post_init__(self) -> None:
         check_components(self.train)
+        check_shares(
+            [(name, getattr(self, name).probability) for name in ("blackout", "delayed", "corruptions")]
+        )
         check_range("early_step", self.early_step, 1)
         if self.early_step is not None and self.early_step > self.trainer.max_steps:
             raise InputError(
@@ -147,3 +223,13 @@ class TrainingSettings:
                 "A new policy's expert is random, so it must train in full. "
                 "Set lora.rank=0, and keep expert in `train`."
             )
+
+
+def settings_in_use(settings: Any) -> dict[str, Any]:
+    """A dataclass's values, less the `OPTIONAL` ones at their defaults: adding such a one renames no run."""
+    unused = {
+        each.name
+        for each in fields(settings)
+        if each.metadata.get("optional") and getattr(settings, each.name) == _default(each)
+    }
+    return {name: value for name, value in asdict(settings).items() if name not in unused}

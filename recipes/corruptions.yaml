@@ -1,0 +1,6 @@
+# @package _global_
+# Plain augmentation with image corruptions, by default the five of LIBERO-Plus. The rate is ours.
+name: corruptions
+train: [vision, vlm, expert]
+corruptions:
+  probability: 0.2
