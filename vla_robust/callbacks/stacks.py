@@ -29,7 +29,7 @@ def make_stacks(entries: Iterable[MethodEntry] | Mapping[str, MethodEntry]) -> d
         labelled = [(label, _stack(entry)[1]) for label, entry in entries.items()]
     else:
         labelled = [_stack(entry) for entry in entries]
-    stacks = dict(labelled)
+    stacks = {_marked(label, stack): stack for label, stack in labelled}
     if not stacks or len(stacks) < len(labelled):
         labels = [label for label, _ in labelled]
         raise InputError(
@@ -51,6 +51,12 @@ def stack_settings(stack: Stack) -> list[dict[str, Any]]:
             f"Cannot record the settings {settings}: {error}. Begin that name with an underscore, "
             "or override `settings`."
         ) from error
+
+
+def _marked(label: str, stack: Stack) -> str:
+    """Every output shows the label, so every output shows that no robot could run this."""
+    cheats = any(method.needs_oracle() for method in stack)
+    return f"{label} (oracle)" if cheats and "oracle" not in label.lower() else label
 
 
 def _stack(entry: MethodEntry) -> tuple[str, Stack]:

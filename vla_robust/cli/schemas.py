@@ -7,7 +7,7 @@ from omegaconf import MISSING
 from vla_robust.envs.base import EnvConfig
 from vla_robust.envs.recording import Recording
 from vla_robust.errors import unknown
-from vla_robust.evaluation.settings import DEFAULT_FAULTS, EvaluationSettings
+from vla_robust.evaluation.settings import DEFAULT_FAULTS, CalibrationSettings, EvaluationSettings
 from vla_robust.training.settings import TrainingSettings
 
 LOGGERS = ("local", "wandb")
@@ -58,6 +58,18 @@ class EvaluateConfig(Tracked, EvaluationSettings):
     env: EnvConfig = MISSING
     methods: list[str] = field(default_factory=lambda: ["frozen"])
     faults: list[str] = field(default_factory=lambda: list(DEFAULT_FAULTS))
+
+
+@dataclass
+class CalibrateConfig(CalibrationSettings):
+    policy: str | None = None
+    cameras: dict[str, str] | None = None
+    env: EnvConfig = MISSING
+    data: str | None = None
+    """A LeRobot dataset of nominal episodes. None rolls the policy out in `env`."""
+    data_cameras: dict[str, str] | None = None
+    methods: list[str] = field(default_factory=lambda: ["salt", "actmad"])
+    output: str | None = None
 
 
 @dataclass

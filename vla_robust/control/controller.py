@@ -1,19 +1,26 @@
 """Turns observations into actions, one control step at a time."""
 
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import torch
-from einops import rearrange
 
-from vla_robust.control.hooks import Method, Replan
+from vla_robust.control.calibration import Calibration, needed_statistics
+from vla_robust.control.hooks import Method, Oracle
+from vla_robust.control.replan import Replan, encode, state_batch
+from vla_robust.control.weak import NO_WEAK_POLICY, check_weak_policy
 from vla_robust.errors import InputError
 from vla_robust.observation import Observation
 from vla_robust.policies.base import Policy
 from vla_robust.seeding import keyed_rng
+
+LATENCY = "latency"
+"""The entry of a replan's trace that holds its wall time in seconds."""
 
 
 class Controller:
@@ -29,12 +36,34 @@ class Controller:
         executed_steps: E. The checkpoint's own `n_action_steps` is never used.
         methods: their hooks run in this order.
         autocast: compute in bfloat16 where that is safe.
+        calibration, weak_policy: for the methods that need them.
     """
 
     def __init__(
-        self, policy: Policy, executed_steps: int, methods: Sequence[Method] = (), autocast: bool = False
+        self,
+        policy: Policy,
+        executed_steps: int,
+        methods: Sequence[Method] = (),
+        autocast: bool = False,
+        *,
+        calibration: Calibration | None = None,
+        weak_policy: Policy | None = None,
     ) -> None:
         check_executed_steps(executed_steps, policy.chunk_size)
+        for method in methods:
+            method.check_policy(policy, executed_steps)
+        if calibration:
+            calibration.check(policy, executed_steps, methods)
+        elif needed := needed_statistics(methods):
+            raise InputError(
+                f"The methods need a calibration ({', '.join(kind.name for kind in needed)}). Run "
+                "`python -m vla_robust.calibrate`, and pass `calibration=Calibration.open(folder, policy)`."
+            )
+        if weak_policy:
+            check_weak_policy(weak_policy, policy)
+        elif any(method.needs_weak_policy() for method in methods):
+            raise InputError(NO_WEAK_POLICY)
+        self.calibration, self.weak_policy = calibration, weak_policy
         self.policy, self.executed_steps, self.methods = policy, executed_steps, methods
         self.replan: Replan | None = None
         """The latest one."""
@@ -67,11 +96,11 @@ class Controller:
             raise RuntimeError("No episode is running. Call `reset(seed)` first.")
         return keyed_rng(*self._key, stream, index)
 
-    def act(self, observation: Observation) -> np.ndarray:
+    def act(self, observation: Observation, oracle: Oracle | None = None) -> np.ndarray:
         """The action to send now, in the robot's units. It is always finite."""
         with self._computing():
             if not self._queue:
-                self._replan(observation)
+                self._replan(observation, oracle)
             action = self._queue.popleft()
             for method in self.methods:
                 action = method.on_action(self, action)
@@ -93,22 +122,44 @@ class Controller:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _replan(self, observation: Observation) -> None:
-        policy, previous = self.policy, self.replan
+    def _replan(self, observation: Observation, oracle: Oracle | None) -> None:
+        started, policy, previous = time.perf_counter(), self.policy, self.replan
         index = previous.index + 1 if previous else 0
         noise = torch.from_numpy(
             self.rng("flow", index).standard_normal((1, *policy.noise_shape), np.float32)
         )
+        if self.calibration and not previous:
+            self.calibration.check_frames({role: frame.shape for role, frame in observation.frames.items()})
+        self._tell(oracle)
         for method in self.methods:
             observation = method.on_observation(self, observation)
-        frames = {role: _as_batch(role, frame) for role, frame in observation.frames.items()}
-        encoding = policy.encode(frames, torch.tensor(observation.state)[None], [observation.instruction])
-        has_leftover = previous is not None and self.executed_steps < policy.chunk_size
-        leftover = previous.chunk[self.executed_steps :] if previous and has_leftover else None
-        self.replan = Replan(index, encoding, noise, policy.sample(encoding, noise)[0].float(), leftover)
+        encoding, state, leftover = encode(policy, observation), state_batch(observation), None
+        if previous:
+            previous.previous = None
+            if self.executed_steps < policy.chunk_size:
+                then = state_batch(previous.observation)
+                leftover = policy.leftover(previous.chunk[None], self.executed_steps, then, state)[0]
+        # The caller may write the next state into the same array.
+        observation = replace(observation, state=observation.state.copy())
+        self.replan = replan = Replan(index, policy, observation, encoding, noise, previous, leftover)
         for method in self.methods:
-            method.on_replan(self, self.replan)
-        self._queue.extend(policy.to_robot(self.replan.chunk[None])[0, : self.executed_steps].numpy().copy())
+            method.on_encoding(self, replan)
+        replan.chunk = replan.chunk  # Sampled by now, so that what a later hook changes cannot reach it.
+        for method in self.methods:
+            method.on_replan(self, replan)
+        actions = policy.to_robot(replan.chunk[None], state)
+        self._queue.extend(actions[0, : self.executed_steps].numpy().copy())
+        replan.trace[LATENCY] = time.perf_counter() - started
+
+    def _tell(self, oracle: Oracle | None) -> None:
+        for method in self.methods:
+            if needs := method.needs_oracle():
+                if oracle is None or any(getattr(oracle, name) is None for name in needs):
+                    raise InputError(
+                        f"These settings of {type(method).__name__} need an oracle ({', '.join(needs)}), "
+                        "which only a simulated fault on the frames can give. Use its default settings."
+                    )
+                method.on_oracle(self, oracle)
 
     def _end(self, method: Method) -> None:
         with self._computing():
@@ -130,11 +181,3 @@ def check_executed_steps(executed_steps: int, chunk_size: int) -> None:
         raise InputError(
             f"executed_steps={executed_steps} must be from 1 to the policy's chunk size, {chunk_size}."
         )
-
-
-def _as_batch(role: str, frame: np.ndarray) -> torch.Tensor:
-    if frame.dtype != np.uint8 or frame.ndim != 3:
-        raise InputError(
-            f"The {role} frame is {frame.dtype} of shape {frame.shape}. Give uint8, height × width × 3."
-        )
-    return torch.from_numpy(rearrange(frame, "h w c -> 1 c h w").copy()) / 255

@@ -1,41 +1,35 @@
 """What a run-time method can see and change. It sees what a robot would, and nothing of the fault."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from lightning.pytorch import Callback
 from torch import Tensor
 
-from vla_robust.observation import Observation
-from vla_robust.policies.base import Encoding
+from vla_robust.control.replan import Replan
+from vla_robust.observation import Frames, Observation
 
 if TYPE_CHECKING:
     from vla_robust.control.controller import Controller
+    from vla_robust.policies import Policy, PolicyInfo
 
 
-@dataclass
-class Replan:
-    """One query of the policy. Chunks are H × A, in the policy's normalised action space."""
+@dataclass(frozen=True)
+class Oracle:
+    """What no robot knows at a replan. Only experimental controls get it, and every output says so."""
 
-    index: int
-    encoding: Encoding
-    noise: Tensor
-    chunk: Tensor
-    """What will be executed. A method may replace it."""
-    leftover: Tensor | None
-    """The previous chunk's H − E unexecuted actions, which cover the same steps as this chunk's first."""
-
-    @property
-    def gap(self) -> float | None:
-        """The mean distance between the leftover and the chunk that takes its place."""
-        if self.leftover is None:
-            return None
-        return float((self.chunk[: len(self.leftover)] - self.leftover).norm(dim=-1).mean())
+    at_onset: bool
+    clean_frames: Frames | None
+    """None if the fault is in the scene itself, so that no clean frame was rendered."""
 
 
 class Method(Callback):
-    """Base class of run-time methods. Each hook does nothing by default, and runs without gradients."""
+    """Base class of run-time methods. Each hook does nothing by default, and runs without gradients.
+
+    At a replan the hooks run in the order below, each for every method of the stack before the next.
+    """
 
     def settings(self) -> dict[str, Any]:
         """What a run's manifest records: by default, the attributes whose names have no leading underscore.
@@ -44,12 +38,33 @@ class Method(Callback):
         """
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
+    def needs_statistics(self) -> tuple[type["Statistic"], ...]:
+        """What it reads from `controller.calibration`."""
+        return ()
+
+    def needs_weak_policy(self) -> bool:
+        """Whether it reads `controller.weak_policy`."""
+        return False
+
+    def needs_oracle(self) -> tuple[str, ...]:
+        """The fields of `Oracle` that it reads in `on_oracle`."""
+        return ()
+
+    def check_policy(self, policy: "Policy | PolicyInfo", executed_steps: int) -> None:
+        """Raise InputError, before anything runs, for a policy or an E that it cannot work with."""
+
     def on_episode_start(self, controller: "Controller") -> None:
         """Forget the last episode."""
+
+    def on_oracle(self, controller: "Controller", oracle: Oracle) -> None:
+        """Called only if `needs_oracle`."""
 
     def on_observation(self, controller: "Controller", observation: Observation) -> Observation:
         """Return what the policy is to see at a replan."""
         return observation
+
+    def on_encoding(self, controller: "Controller", replan: Replan) -> None:
+        """Change how the chunk is drawn from the encoding: the expert's weights, or the noise."""
 
     def on_replan(self, controller: "Controller", replan: Replan) -> None:
         """Inspect or replace `replan.chunk`."""
@@ -60,3 +75,15 @@ class Method(Callback):
 
     def on_episode_end(self, controller: "Controller") -> None:
         """Undo every change to the policy. This also runs after an exception."""
+
+
+class Statistic(Method, ABC):
+    """Watches the frozen policy through all the nominal episodes of a calibration, and changes nothing."""
+
+    name: ClassVar[str]
+    tasks: ClassVar[int | None] = 5
+    """It watches the episodes of this many tasks, five or more. None means all."""
+
+    @abstractmethod
+    def result(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The tensors to store, and figures in JSON's types to show the user."""

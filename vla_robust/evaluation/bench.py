@@ -2,16 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from vla_robust.control import Controller
+from vla_robust.control import Calibration, Calibrator, Controller
+from vla_robust.control.calibration import needed_statistics
 from vla_robust.envs.base import Env, EnvConfig
 from vla_robust.envs.graphics import renderer_name
 from vla_robust.errors import SimulatorError
 from vla_robust.evaluation.episode import run_episode
+from vla_robust.evaluation.nominal import calibrate_in
 from vla_robust.evaluation.plan import Job
-from vla_robust.evaluation.settings import EvaluationSettings
+from vla_robust.evaluation.settings import CalibrationSettings, EvaluationSettings
 from vla_robust.policies import Policy, PolicyInfo, load_policy
 from vla_robust.reporting.runs import Row
+
+
+class Loaded(NamedTuple):
+    """A policy, and what has been opened for it so far."""
+
+    info: PolicyInfo
+    policy: Policy
+    calibrations: dict[Path, Calibration]
+    weak_policies: dict[Path, Policy]
 
 
 @dataclass
@@ -25,22 +38,34 @@ class Bench:
     threads: int
     tick: Callable[[], None] = lambda: None
     _simulator: Env | None = None
-    _loaded: tuple[PolicyInfo, Policy] | None = None
+    _loaded: Loaded | None = None
 
     def inspect(self, policies: Sequence[PolicyInfo]) -> str:
         """Meet every error of loading and rendering before the run does. Returns the renderer's name."""
         for info in reversed(policies):
-            self._policy(info)
+            self._load(info)
             self.tick()
         simulator = self._started()
         simulator.reset(simulator.spec.tasks[0].name, 0, 0)
         return renderer_name()
 
+    def prepare(self, job: Job) -> dict[str, Any] | None:
+        """Make the job's calibration if its file is missing, and describe it. Refuse what does not fit."""
+        if job.calibration and not job.calibration.exists():
+            policy, kinds = self._load(job.policy).policy, needed_statistics(job.stack)
+            calibrator = Calibrator(policy, self.executed_steps, kinds, self.settings.precision == "bf16")
+            nominal = CalibrationSettings()
+            made = calibrate_in(self._started(), calibrator, nominal.episodes, nominal.seed, self.tick)
+            made.save(job.calibration)
+        calibration = self._controller(job).calibration
+        if calibration:
+            spec = self.env.describe()
+            calibration.check_fps(spec.fps)
+            calibration.check_frames(dict.fromkeys(spec.cameras, (spec.image_size, spec.image_size, 3)))
+        return calibration.describe() if calibration else None
+
     def run(self, job: Job) -> Row:
-        settings = self.settings
-        controller = Controller(
-            self._policy(job.policy), self.executed_steps, job.stack, settings.precision == "bf16"
-        )
+        settings, controller = self.settings, self._controller(job)
         try:
             return run_episode(
                 self._started(), controller, job, settings.seed, settings.thresholds, self.tick
@@ -58,9 +83,30 @@ class Bench:
         self._simulator = self._simulator or self.env.build()
         return self._simulator
 
-    def _policy(self, info: PolicyInfo) -> Policy:
-        if self._loaded is None or self._loaded[0] != info:
+    def _controller(self, job: Job) -> Controller:
+        _, policy, calibrations, weak_policies = self._load(job.policy)
+        calibration = weak = None
+        if job.calibration and needed_statistics(job.stack):
+            if job.calibration not in calibrations:
+                calibrations[job.calibration] = Calibration.open(job.calibration, policy)
+            calibration = calibrations[job.calibration]
+        if job.weak_policy and any(method.needs_weak_policy() for method in job.stack):
+            folder = job.weak_policy.folder
+            if folder not in weak_policies:
+                weak_policies[folder] = load_for_run(job.weak_policy, self.device, self.settings.precision)
+            weak = weak_policies[folder]
+        autocast = self.settings.precision == "bf16"
+        return Controller(
+            policy, self.executed_steps, job.stack, autocast, calibration=calibration, weak_policy=weak
+        )
+
+    def _load(self, info: PolicyInfo) -> Loaded:
+        if self._loaded is None or self._loaded.info != info:
             self._loaded = None  # Two large policies may not fit in memory.
-            policy = load_policy(info.folder, device=self.device, cameras=info.contract.slots)
-            self._loaded = info, policy.float() if self.settings.precision == "fp32" else policy
-        return self._loaded[1]
+            self._loaded = Loaded(info, load_for_run(info, self.device, self.settings.precision), {}, {})
+        return self._loaded
+
+
+def load_for_run(info: PolicyInfo, device: str, precision: str) -> Policy:
+    policy = load_policy(info.folder, device=device, cameras=info.contract.slots)
+    return policy.float() if precision == "fp32" else policy

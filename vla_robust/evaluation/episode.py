@@ -1,12 +1,13 @@
 """One episode, from its job to its row."""
 
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
-from vla_robust.control import Controller
+from vla_robust.control import Controller, Oracle
 from vla_robust.envs.base import Env
 from vla_robust.errors import InputError, SimulatorError
 from vla_robust.evaluation.plan import Job
@@ -14,6 +15,7 @@ from vla_robust.metrics.indicators import Thresholds, measure
 from vla_robust.observation import Observation
 from vla_robust.reporting.clips import write_clip
 from vla_robust.reporting.runs import Row
+from vla_robust.scene import NO_SHIFT
 
 GRIPPER_DEAD_BAND = 0.25
 """Commands nearer to zero take no side, so that a 0..1 gripper's noise around "open" is not a switch."""
@@ -22,13 +24,16 @@ GRIPPER_DEAD_BAND = 0.25
 def run_episode(
     env: Env, controller: Controller, job: Job, seed: int, thresholds: Thresholds, tick: Callable[[], None]
 ) -> Row:
-    """The row is a function of the job and the seed, but for "seconds". `tick` is called at every step."""
+    """The row is a function of the job and the seed, but for its timings. `tick` is called at every step.
+
+    Its "traces" map each name that a replan traced to a list with an entry for every replan.
+    """
     started = time.perf_counter()
     task, initial_state = job.episode
     key = (seed, task.name, initial_state)
     fault = job.fault.start(key, controller.executed_steps, job.reference_steps)
-    actions, readings, gaps, shown, progress = [], [], [], [], 0.0
-    with _simulating():
+    actions, readings, gaps, traces, shown, progress = [], [], [], [], [], 0.0
+    with simulating():
         observation = env.reset(task.name, initial_state, seed, fault.shift(0))
     with controller:
         controller.reset(*key)
@@ -36,14 +41,16 @@ def run_episode(
             tick()
             frames = fault.apply(observation.frames, step) if observation.frames else {}
             replans = controller.wants_frames
-            action = controller.act(Observation(observation.state, frames, observation.instruction))
+            oracle = Oracle(step == fault.onset, observation.frames if job.fault.shift == NO_SHIFT else None)
+            action = controller.act(Observation(observation.state, frames, observation.instruction), oracle)
             if replans and controller.replan:
                 gaps.append(controller.replan.gap)
+                traces.append(controller.replan.trace)
                 shown.append(frames)
             fault.record_action(action)
             actions.append(action)
             render = controller.wants_frames or fault.wants_frames(step + 1)
-            with _simulating():
+            with simulating():
                 observation = env.step(action, render, fault.shift(step + 1))
                 readings.append(env.probe.read())
                 progress, success = max(progress, env.progress), bool(env.success)
@@ -85,11 +92,21 @@ def run_episode(
         "gaps": [None if gap is None else round(gap, 4) for gap in gaps],
         "clip": job.clip and f"{job.clip.parent.name}/{job.clip.name}",
         "seconds": round(time.perf_counter() - started, 3),
+        "traces": _by_name(traces),
     }
 
 
+def _by_name(traces: Sequence[Mapping[str, float]]) -> dict[str, list[float | None]]:
+    def stored(value: float | None) -> float | None:
+        return float(f"{float(value):.5g}") if value is not None and math.isfinite(value) else None
+
+    names = dict.fromkeys(name for trace in traces for name in trace)
+    return {name: [stored(trace.get(name)) for trace in traces] for name in names}
+
+
 @contextmanager
-def _simulating() -> Iterator[None]:
+def simulating() -> Iterator[None]:
+    """Whatever the simulator raises is its own failure, and never the task's."""
     try:
         yield
     except InputError:

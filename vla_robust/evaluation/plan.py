@@ -1,5 +1,6 @@
 """Checks everything that can be checked cheaply, and lists a run's episodes."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,7 +9,10 @@ from typing import Any, NamedTuple
 import torch
 
 from vla_robust.callbacks.stacks import MethodEntry, Stack, make_stacks, stack_settings
+from vla_robust.control import Method, Statistic
+from vla_robust.control.calibration import find_calibration, needed_statistics
 from vla_robust.control.controller import check_executed_steps
+from vla_robust.control.weak import describe_weak_policy
 from vla_robust.envs.base import EnvConfig, EnvSpec, Task
 from vla_robust.errors import InputError
 from vla_robust.evaluation.settings import EvaluationSettings
@@ -16,6 +20,7 @@ from vla_robust.faults import Fault, FaultEntry, make_faults
 from vla_robust.policies import PolicyInfo, check_compatible, describe_policy
 from vla_robust.policies.loading import check_device
 from vla_robust.policies.sources import DEFAULT_POLICY
+from vla_robust.scene import NO_SHIFT
 
 EPISODES_PER_TASK = 20
 PolicySource = str | Path | None
@@ -38,6 +43,8 @@ class Job:
     episode: Episode
     reference_steps: int | None = None
     clip: Path | None = None
+    calibration: Path | None = None
+    weak_policy: PolicyInfo | None = None
 
     @property
     def key(self) -> tuple[str, str, str, str, int]:
@@ -57,10 +64,22 @@ class Conditions:
     device: str
     settings: EvaluationSettings
 
+    @property
+    def methods(self) -> list[Method]:
+        return [method for stack in self.stacks.values() for method in stack]
+
+    @property
+    def statistics(self) -> list[type[Statistic]]:
+        """What the methods need of a calibration."""
+        return needed_statistics(self.methods)
+
     def describe(self) -> dict[str, Any]:
         """What decides the rows, as the manifest records it."""
-        spec, settings = self.spec, self.settings
-        return {
+        spec, settings, given = self.spec, self.settings, {}
+        if self.statistics and settings.calibration is not None:
+            with find_calibration(settings.calibration).open("rb") as file:
+                given["calibration"] = hashlib.file_digest(file, "sha256").hexdigest()
+        return given | {
             "env": {
                 "name": spec.name,
                 "version": spec.version,
@@ -81,22 +100,15 @@ class Conditions:
         }
 
     def check_robot(self, info: PolicyInfo) -> None:
-        """Refuse a policy that was made for other cameras, states or actions."""
-        spec = self.spec
-        check_compatible(
-            info,
-            roles=spec.cameras,
-            state_dim=len(spec.state_names),
-            action_dim=len(spec.action_names),
-            action_names=spec.action_names,
-            source=f"the environment {spec.name}",
-        )
+        check_robot(info, self.spec)
 
     def admit(self, source: PolicySource, cameras: Mapping[str, str] | None) -> PolicyInfo:
         """Describe a policy, and refuse it if it cannot run under these conditions."""
         info = describe_policy(source, cameras)
         self.check_robot(info)
         check_executed_steps(self.executed_steps, info.chunk_size)
+        for method in self.methods:
+            method.check_policy(info, self.executed_steps)
         for fault in self.faults:
             if fault.cameras and not set(fault.cameras) & set(info.cameras):
                 raise InputError(
@@ -104,6 +116,29 @@ class Conditions:
                     f"{info.folder} does not use. Leave the fault out, or bind the camera with `cameras`."
                 )
         return info
+
+    def weak_policy(self, info: PolicyInfo) -> PolicyInfo | None:
+        if any(method.needs_weak_policy() for method in self.methods):
+            return describe_weak_policy(self.settings.weak_policy, info)
+        return None
+
+
+def check_robot(info: PolicyInfo, spec: EnvSpec) -> None:
+    """Refuse a policy that was made for other cameras, states or actions."""
+    check_compatible(
+        info,
+        roles=spec.cameras,
+        state_dim=len(spec.state_names),
+        action_dim=len(spec.action_names),
+        action_names=spec.action_names,
+        source=f"the environment {spec.name}",
+    )
+
+
+def choose_device(device: str | None) -> str:
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    check_device(device)
+    return device
 
 
 def make_conditions(
@@ -113,18 +148,24 @@ def make_conditions(
     settings: EvaluationSettings,
 ) -> Conditions:
     spec = env.describe()
-    device = settings.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    check_device(device)
-    return Conditions(
+    conditions = Conditions(
         env=env,
         spec=spec,
         faults=make_faults(faults, settings.severity, settings.schedule, settings.fault_cameras),
         stacks=make_stacks(methods),
         episodes=list_episodes(spec, settings.episodes, settings.first_state),
         executed_steps=settings.executed_steps or spec.executed_steps,
-        device=device,
+        device=choose_device(settings.device),
         settings=settings,
     )
+    in_scene = [fault.label for fault in conditions.faults if fault.shift != NO_SHIFT]
+    for label, stack in conditions.stacks.items():
+        if in_scene and any("clean_frames" in method.needs_oracle() for method in stack):
+            raise InputError(
+                f"The method {label!r} needs the frames without the fault, but {in_scene[0]!r} changes the "
+                "scene itself, so there are none. Leave one of the two out."
+            )
+    return conditions
 
 
 def list_episodes(spec: EnvSpec, count: int | None, first_state: int) -> list[Episode]:

@@ -55,6 +55,9 @@ class Pool:
     def inspect(self, policies: Sequence[PolicyInfo]) -> str:
         return self._call("inspect", policies)
 
+    def prepare(self, job: Job) -> dict[str, Any] | None:
+        return self._call("prepare", job)
+
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Row]]:
         """Each job with its row, as they finish."""
         if self._workers:

@@ -11,14 +11,16 @@ from tqdm import tqdm
 
 from vla_robust.errors import SimulatorError
 from vla_robust.evaluation.bench import Bench
+from vla_robust.evaluation.calibrations import calibration_path
 from vla_robust.evaluation.plan import Conditions, Job, PolicySource
 from vla_robust.evaluation.pool import Pool
 from vla_robust.evaluation.references import References
 from vla_robust.evaluation.store import NOT_STARTED, Store, library_versions, record_platform
-from vla_robust.files import claim
+from vla_robust.files import MANIFEST, claim, write_json
 from vla_robust.policies import PolicyInfo
 from vla_robust.policies.sources import DEFAULT_POLICY
 from vla_robust.reporting import write_report
+from vla_robust.reporting.calibrations import describe_calibration
 from vla_robust.reporting.runs import FORMAT
 from vla_robust.seeding import keyed_seed
 
@@ -36,11 +38,12 @@ def evaluate(
 ) -> dict[str, Any]:
     """Evaluate the labelled policies, and return the summary. The first arm is the baseline."""
     policies = {label: conditions.admit(source, cameras) for label, source in sources.items()}
+    weak = {label: conditions.weak_policy(info) for label, info in policies.items()}
     reference = None
     if any(fault.needs_reference for fault in conditions.faults):
         named = conditions.settings.reference
         reference = policies.get(named or next(iter(policies))) or conditions.admit(named, cameras)
-    with claim(output, _manifest(conditions, sources, policies, reference)) as manifest:
+    with claim(output, _manifest(conditions, sources, policies, weak, reference)) as manifest:
         store = Store(output)
         jobs = list(_jobs(conditions, policies, output))
         missing = [job for job in jobs if job.key not in store]
@@ -60,6 +63,8 @@ def evaluate(
             with _pool(conditions, needed, len(missing)) as pool:
                 platform = {"versions": library_versions(), "renderer": pool.inspect(needed)}
                 record_platform(output, manifest, platform)
+                missing = _prepared(conditions, missing, weak, pool, platform, manifest)
+                write_json(output / MANIFEST, manifest)
                 rows = (
                     References(conditions, reference, platform).run(pool, missing)
                     if reference
@@ -90,16 +95,49 @@ def _jobs(conditions: Conditions, policies: Mapping[str, PolicyInfo], output: Pa
         yield replace(job, clip=clip) if episode in filmed else job
 
 
+def _prepared(
+    conditions: Conditions,
+    jobs: Sequence[Job],
+    weak: Mapping[str, PolicyInfo | None],
+    pool: Pool,
+    platform: Mapping[str, Any],
+    manifest: dict[str, Any],
+) -> list[Job]:
+    """The jobs with what their methods need, made and checked now. Calibrations go into the manifest."""
+    extras: dict[str, dict[str, Any]] = {}
+    for label, job in {job.labels[0]: job for job in jobs}.items():
+        path = calibration_path(conditions, job.policy, platform) if conditions.statistics else None
+        extras[label] = {"calibration": path, "weak_policy": weak[label]}
+        if path and not path.exists():
+            print(f"Calibrating {label} on nominal episodes of its own. This is done once.", flush=True)
+        if (path or weak[label]) and (
+            described := pool.prepare(replace(job, stack=tuple(conditions.methods), **extras[label]))
+        ):
+            manifest.setdefault("calibrations", {})[label] = described
+            print(f"{label}: {describe_calibration(described)}", flush=True)
+    return [replace(job, **extras[job.labels[0]]) for job in jobs]
+
+
+def default_threads(policies: Sequence[PolicyInfo]) -> int:
+    return 1 if _are_small(policies) else min(_cores(), MOST_DEFAULT_THREADS)
+
+
+def _are_small(policies: Sequence[PolicyInfo]) -> bool:
+    return all(info.weight_bytes < SMALL_POLICY_BYTES for info in policies)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _pool(conditions: Conditions, policies: Sequence[PolicyInfo], episodes: int) -> Pool:
     settings = conditions.settings
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    small = all(info.weight_bytes < SMALL_POLICY_BYTES for info in policies)
     workers = settings.workers
     if workers is None:
         fitting = int(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / conditions.env.worker_memory)
-        most = min(cores, fitting, MOST_DEFAULT_WORKERS, episodes // EPISODES_PER_WORKER)
-        workers = max(1, most) if small else 1
-    threads = settings.threads or (1 if small else min(cores, MOST_DEFAULT_THREADS))
+        most = min(_cores(), fitting, MOST_DEFAULT_WORKERS, episodes // EPISODES_PER_WORKER)
+        workers = max(1, most) if _are_small(policies) else 1
+    threads = settings.threads or default_threads(policies)
     bench = Bench(conditions.env, settings, conditions.executed_steps, conditions.device, threads)
     return Pool(bench, min(workers, episodes))
 
@@ -108,6 +146,7 @@ def _manifest(
     conditions: Conditions,
     sources: Mapping[str, PolicySource],
     policies: Mapping[str, PolicyInfo],
+    weak: Mapping[str, PolicyInfo | None],
     reference: PolicyInfo | None,
 ) -> dict[str, Any]:
     described = {
@@ -119,6 +158,9 @@ def _manifest(
         }
         for label, info in policies.items()
     }
+    for label, early in weak.items():
+        if early:
+            described[label]["weak_policy"] = early.hash
     return {
         "kind": "evaluate",
         "format": FORMAT,

@@ -1,4 +1,4 @@
-"""The settings of an evaluation. Importing them loads no torch and no simulator."""
+"""The settings of an evaluation and of a calibration. Importing them loads no torch and no simulator."""
 
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -20,6 +20,8 @@ class EvaluationSettings:
     executed_steps: E, the actions that run between replans. None means the environment's default.
     severity, schedule, fault_cameras: the defaults of faults that do not set their own.
     reference: the policy whose clean rollouts place the random onsets. None means the first one.
+    calibration: the output of `calibrate`. None calibrates if a method needs it, once.
+    weak_policy: an early checkpoint of the policy, for BID. None takes the one that ships with it.
     precision: "stored" keeps each weight as it was saved, "fp32" widens all, "bf16" uses autocast.
     device: None takes a CUDA device if there is one.
     workers: processes to run episodes in; 0 runs them in this one. None suits the policy and machine.
@@ -36,6 +38,8 @@ class EvaluationSettings:
     schedule: str | None = None
     fault_cameras: list[str] | None = None
     reference: str | None = None
+    calibration: str | None = None
+    weak_policy: str | None = None
     thresholds: Thresholds = field(default_factory=Thresholds)
     precision: str = "stored"
     device: str | None = None
@@ -45,24 +49,46 @@ class EvaluationSettings:
     clips: int = 2
 
     def __post_init__(self) -> None:
-        for name, least, most in (
-            ("episodes", 1, MOST_EPISODES),
-            ("seed", 0, 2**31 - 1),
-            ("first_state", 0, MOST_EPISODES),
-            ("executed_steps", 1, 1000),
-            ("workers", 0, MOST_WORKERS),
-            ("threads", 1, MOST_WORKERS),
-            ("clips", 0, MOST_EPISODES),
-        ):
-            value = getattr(self, name)
-            if value is None and getattr(EvaluationSettings, name) is None:
-                continue
-            if not isinstance(value, Integral) or not least <= int(value) <= most:
-                raise InputError(f"{name}={value!r} must be a whole number from {least} to {most}.")
-            setattr(self, name, int(value))
+        _check_numbers(
+            self,
+            episodes=(1, MOST_EPISODES),
+            first_state=(0, MOST_EPISODES),
+            workers=(0, MOST_WORKERS),
+            threads=(1, MOST_WORKERS),
+            clips=(0, MOST_EPISODES),
+        )
         if not isinstance(self.thresholds, Thresholds):
             raise InputError(f"thresholds={self.thresholds!r} must be a `metrics.indicators.Thresholds`.")
         if self.precision not in PRECISIONS:
             raise unknown("precision", self.precision, PRECISIONS)
         if not self.timeout > 0:
             raise InputError(f"timeout={self.timeout} must be above zero. It is in seconds.")
+
+
+@dataclass
+class CalibrationSettings:
+    """Attributes:
+    episodes: nominal episodes, spread over the first five tasks.
+    executed_steps, precision, device: as for an evaluation. The calibration holds for this E alone.
+    """
+
+    episodes: int = 20
+    seed: int = 0
+    executed_steps: int | None = None
+    precision: str = "stored"
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_numbers(self, episodes=(3, 200))
+        if self.precision not in PRECISIONS:
+            raise unknown("precision", self.precision, PRECISIONS)
+
+
+def _check_numbers(settings: object, **ranges: tuple[int, int]) -> None:
+    for name, (least, most) in {"seed": (0, 2**31 - 1), "executed_steps": (1, 1000), **ranges}.items():
+        value = getattr(settings, name)
+        if value is None and getattr(type(settings), name) is None:
+            continue
+        if not isinstance(value, Integral) or not least <= int(value) <= most:
+            raise InputError(f"{name}={value!r} must be a whole number from {least} to {most}.")
+        setattr(settings, name, int(value))

@@ -1,4 +1,4 @@
-"""A run's rows on disk: one line per episode, appended as each ends."""
+"""A run's rows on disk: a line per episode in each of two files, appended as each ends."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from typing import Any
 
 from vla_robust.errors import InputError
 from vla_robust.files import MANIFEST, write_json
-from vla_robust.reporting.runs import EPISODES, Row, load_run, row_key
+from vla_robust.reporting.runs import EPISODES, KEY, TRACES, Row, load_run, row_key
 
 NOT_STARTED = "not started"
 LIBRARIES = (
@@ -28,33 +28,42 @@ class Store:
     """Open it only on a folder that this process has claimed."""
 
     def __init__(self, output: Path) -> None:
-        self._path = output / EPISODES
-        self._keys = set()
-        if self._path.exists():
-            self._keys = {row_key(row) for row in load_run(output).rows}
-            self._mend_last_line()
+        self._output = output
+        self._keys = (
+            {row_key(row) for row in load_run(output).rows} if (output / EPISODES).exists() else set()
+        )
+        for name in (EPISODES, TRACES):
+            if (output / name).exists():
+                _mend_last_line(output / name)
 
     def __contains__(self, key: tuple[str, str, str, str, int]) -> bool:
         return key in self._keys
 
     def append(self, row: Row) -> None:
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(row, allow_nan=False) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
+        """The traces go first, so that every stored row has them. Of two for one episode the later holds."""
+        _append(self._output / TRACES, {name: row[name] for name in (*KEY, "traces")})
+        _append(self._output / EPISODES, {name: value for name, value in row.items() if name != "traces"})
         self._keys.add(row_key(row))
 
-    def _mend_last_line(self) -> None:
-        """Drop the half line of a killed run. A whole row that lacks only its line end is kept."""
-        content = self._path.read_bytes()
-        if tail := content.rpartition(b"\n")[2]:
-            try:
-                json.loads(tail)
-            except ValueError:
-                os.truncate(self._path, len(content) - len(tail))
-            else:
-                with self._path.open("ab") as file:
-                    file.write(b"\n")
+
+def _append(path: Path, record: Row) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(record, allow_nan=False) + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _mend_last_line(path: Path) -> None:
+    """Drop the half line of a killed run. A whole line that lacks only its end is kept."""
+    content = path.read_bytes()
+    if tail := content.rpartition(b"\n")[2]:
+        try:
+            json.loads(tail)
+        except ValueError:
+            os.truncate(path, len(content) - len(tail))
+        else:
+            with path.open("ab") as file:
+                file.write(b"\n")
 
 
 def library_versions() -> dict[str, str]:

@@ -49,6 +49,8 @@ class Policy(nn.Module, ABC):
     """Whether the model takes a state of another width than its config declares."""
     batch_size: ClassVar[int]
     """A batch size that suits training this family."""
+    vision_rate: ClassVar[float] = 2.5e-4
+    """The SGD rate for adapting the vision encoder online. SALT's paper needs 2.5e-6 for GR00T."""
 
     def __init__(self, lerobot: nn.Module, preprocessor: Any, postprocessor: Any, contract: Contract) -> None:
         super().__init__()
@@ -232,7 +234,7 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def vision_blocks(self, frames: Mapping[str, Tensor]) -> dict[str, list[Tensor]]:
-        """Run the vision encoder alone. Role to each block's output for that camera: B × patches × width."""
+        """Run the vision encoder alone, on any of the cameras. Each block gives B × patches × width."""
 
     def idle_modules(self) -> list[nn.Module]:
         """Modules that no action depends on, and that therefore never train."""

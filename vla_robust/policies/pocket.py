@@ -39,7 +39,7 @@ class Pocket(Policy):
 
     def vision_blocks(self, frames: Mapping[str, Tensor]) -> dict[str, list[Tensor]]:
         vision, blocks = self.lerobot.model.vision, {}
-        for role in self.cameras:
+        for role in frames:
             with tapped(vision.blocks) as blocks[role]:
                 vision(frames[role].to(self.device))
         return blocks

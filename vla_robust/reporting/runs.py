@@ -15,6 +15,8 @@ from vla_robust.metrics.indicators import INDICATORS
 
 FORMAT = 1
 EPISODES = "episodes.jsonl"
+TRACES = "traces.jsonl"
+KEY = ("policy", "method", "fault", "task", "episode")
 Row = dict[str, Any]
 
 _Kinds = Mapping[str, tuple[type, ...]]

@@ -1,0 +1,3 @@
+# Ablation: the target is the previous chunk, shuffled in time.
+- callback: vla_robust.callbacks:SALT
+  target: shuffled

@@ -1,0 +1,63 @@
+"""The work of `calibrate`: check, watch nominal episodes, store and report."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from vla_robust.callbacks.stacks import make_stacks
+from vla_robust.cli.schemas import CalibrateConfig
+from vla_robust.control import Calibration, Calibrator
+from vla_robust.control.calibration import CALIBRATION, FORMAT, needed_statistics
+from vla_robust.errors import InputError
+from vla_robust.evaluation.bench import load_for_run
+from vla_robust.evaluation.nominal import calibrate_in
+from vla_robust.evaluation.plan import check_robot, choose_device
+from vla_robust.evaluation.runner import default_threads
+from vla_robust.files import claim, write_json
+from vla_robust.policies import describe_policy
+from vla_robust.reporting.calibrations import describe_calibration
+from vla_robust.training.data import Demonstrations
+from vla_robust.training.replay import calibrate_on
+from vla_robust.training.source import open_dataset
+
+
+def run_calibration(config: CalibrateConfig, output: Path) -> None:
+    methods = [method for stack in make_stacks(config.methods).values() for method in stack]
+    if not (kinds := needed_statistics(methods)):
+        raise InputError(f"None of methods={config.methods} needs a calibration. Run them as they are.")
+    info, spec, device = describe_policy(config.policy, config.cameras), config.env.describe(), config.device
+    executed_steps, device = config.executed_steps or spec.executed_steps, choose_device(device)
+    for method in methods:
+        method.check_policy(info, executed_steps)
+    dataset = None if config.data is None else open_dataset(config.data)
+    if dataset is None:
+        check_robot(info, spec)
+    settings = {
+        "policy": info.hash,
+        "cameras": info.cameras,
+        "source": {"name": spec.name, "version": spec.version, "config": asdict(config.env)}
+        if dataset is None
+        else {"data": config.data, "frames": dataset.metadata.total_frames, "cameras": config.data_cameras},
+        "statistics": [kind.name for kind in kinds],
+        "executed_steps": executed_steps,
+        **{name: getattr(config, name) for name in ("episodes", "seed", "precision")},
+    }
+    with claim(output, {"kind": "calibrate", "format": FORMAT, "settings": settings}):
+        torch.set_num_threads(default_threads([info]))
+        policy = load_for_run(info, device, config.precision)
+        if not (output / CALIBRATION).exists():
+            calibrator = Calibrator(policy, executed_steps, kinds, config.precision == "bf16")
+            print(f"Calibrating on {config.data or spec.name}, for executed_steps={executed_steps}.")
+            with tqdm(unit="step" if dataset is None else "replan", mininterval=2) as bar:
+                if dataset is None:
+                    with config.env.build() as env:
+                        made = calibrate_in(env, calibrator, config.episodes, config.seed, bar.update)
+                else:
+                    data = Demonstrations(dataset, policy, cameras=config.data_cameras, memory_gb=0)
+                    made = calibrate_on(data, calibrator, config.episodes, config.seed, bar.update)
+            made.save(output / CALIBRATION)
+        described = Calibration.open(output, policy).describe()
+        write_json(output / "summary.json", described)
+    print(f"{describe_calibration(described)}\nUse it with calibration={output}")

@@ -1,0 +1,115 @@
+"""What methods know of nominal operation, and the file that holds it."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from vla_robust.control.hooks import Method, Statistic
+from vla_robust.errors import InputError
+from vla_robust.policies.base import Policy
+from vla_robust.policies.digest import weights_digest
+
+FORMAT = 1
+CALIBRATION = "calibration.safetensors"
+_AGAIN = "Run `python -m vla_robust.calibrate` with this policy and these settings."
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a calibration was made for. It is wrong for anything else."""
+
+    weights: str
+    cameras: dict[str, str]
+    """Role to the policy's key."""
+    frame_shapes: dict[str, list[int]]
+    executed_steps: int
+    fps: float
+    episodes: int
+
+
+@dataclass(frozen=True)
+class Calibration:
+    origin: Origin
+    tensors: Mapping[str, Mapping[str, Tensor]]
+    """By the name of the statistic, as are `figures`."""
+    figures: Mapping[str, Mapping[str, Any]]
+
+    def __getitem__(self, statistic: type[Statistic]) -> Mapping[str, Tensor]:
+        return self.tensors[statistic.name]
+
+    def describe(self) -> dict[str, Any]:
+        return {"format": FORMAT, "origin": asdict(self.origin), "figures": self.figures}
+
+    def save(self, path: Path) -> None:
+        flat = {
+            f"{name}/{key}": tensor.cpu().contiguous()
+            for name, tensors in self.tensors.items()
+            for key, tensor in tensors.items()
+        }
+        draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+        save_file(flat, draft, {"vla_robust": json.dumps(self.describe())})
+        draft.replace(path)
+
+    @classmethod
+    def open(cls, source: str | Path, policy: Policy) -> Self:
+        """Read the output of `calibrate` onto the policy's device. One for other weights is refused."""
+        path = find_calibration(source)
+        try:
+            with safe_open(path, "pt", str(policy.device)) as file:
+                header = json.loads((file.metadata() or {})["vla_robust"])
+                if header["format"] != FORMAT:
+                    raise InputError(
+                        f"{path} has format {header['format']}, and this release reads format {FORMAT}. "
+                        "Use the release of vla_robust that wrote it, or a newer one."
+                    )
+                tensors: dict[str, dict[str, Tensor]] = {name: {} for name in header["figures"]}
+                for key in file.keys():  # noqa: SIM118
+                    name, _, rest = key.partition("/")
+                    tensors[name][rest] = file.get_tensor(key)
+        except (SafetensorError, KeyError, json.JSONDecodeError) as error:
+            raise InputError(f"{path} is not a whole calibration ({error!r}). {_AGAIN}") from error
+        calibration = cls(Origin(**header["origin"]), tensors, header["figures"])
+        if calibration.origin.weights != weights_digest(policy):
+            raise InputError(f"The calibration {source} was made for other weights. {_AGAIN}")
+        return calibration
+
+    def check(self, policy: Policy, executed_steps: int, methods: Iterable[Method]) -> None:
+        _require("cameras", self.origin.cameras, policy.cameras)
+        _require("executed_steps", self.origin.executed_steps, executed_steps)
+        if missing := [kind.name for kind in needed_statistics(methods) if kind.name not in self.tensors]:
+            raise InputError(
+                f"The calibration holds {', '.join(self.tensors)}, but the methods also need "
+                f"{', '.join(missing)}. Run `python -m vla_robust.calibrate` with these `methods`."
+            )
+
+    def check_frames(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        used = {role: list(shapes[role]) for role in self.origin.frame_shapes if role in shapes}
+        _require("frames", self.origin.frame_shapes, used)
+
+    def check_fps(self, fps: float) -> None:
+        _require("fps", self.origin.fps, fps)
+
+
+def needed_statistics(methods: Iterable[Method]) -> list[type[Statistic]]:
+    kinds = {kind.name: kind for method in methods for kind in method.needs_statistics()}
+    return [kinds[name] for name in sorted(kinds)]
+
+
+def find_calibration(source: str | Path) -> Path:
+    path = Path(source).expanduser()
+    path = path / CALIBRATION if path.is_dir() else path
+    if not path.is_file():
+        raise InputError(f"There is no calibration {path}. Give the output folder of `calibrate`.")
+    return path
+
+
+def _require(what: str, calibrated: object, wanted: object) -> None:
+    if calibrated != wanted:
+        raise InputError(f"The calibration was made for {what}={calibrated}, not {wanted}. {_AGAIN}")

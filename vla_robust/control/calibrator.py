@@ -1,0 +1,70 @@
+"""Makes a calibration, through the same control loop that will use it."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from vla_robust.control.calibration import Calibration, Origin
+from vla_robust.control.controller import Controller
+from vla_robust.control.hooks import Method, Statistic
+from vla_robust.control.replan import Replan
+from vla_robust.observation import Observation
+from vla_robust.policies.base import Policy
+from vla_robust.policies.digest import weights_digest
+
+
+class _Census(Method):
+    def __init__(self) -> None:
+        self.episodes = 0
+        self.frame_shapes: dict[str, list[int]] = {}
+
+    def on_replan(self, controller: Controller, replan: Replan) -> None:
+        self.episodes += replan.index == 0
+        frames = replan.observation.frames
+        self.frame_shapes = {role: list(frames[role].shape) for role in controller.policy.cameras}
+
+
+class Calibrator(Controller):
+    """The frozen policy's controller. Run or `replay` the episodes of its `schedule`, and then `finish`."""
+
+    def __init__(
+        self, policy: Policy, executed_steps: int, kinds: Sequence[type[Statistic]], autocast: bool = False
+    ) -> None:
+        self._statistics, self._census = [kind() for kind in kinds], _Census()
+        super().__init__(policy, executed_steps, [*self._statistics, self._census], autocast)
+
+    def schedule(self, tasks: int, episodes: int) -> Iterator[tuple[int, int]]:
+        """Yields which task to run next, and how often it has run before.
+
+        `episodes` are spread over the first five tasks. Further tasks get a fifth as many each, and are
+        shown only to the statistics that want them. So no statistic depends on which others are made.
+        """
+        first = min(tasks, Statistic.tasks or tasks)
+        planned = [(number % first, number // first) for number in range(episodes)]
+        planned += [(task, n) for task in range(first, tasks) for n in range(math.ceil(episodes / first))]
+        for task, repeat in planned:
+            if watching := [each for each in self._statistics if task < (each.tasks or tasks)]:
+                self.methods = [*watching, self._census]
+                yield task, repeat
+
+    def replay(self, observations: Iterable[Observation], *key: int | str) -> None:
+        """Watch a recorded episode, given one observation for every E steps."""
+        with self:
+            self.reset(*key)
+            for observation in observations:
+                for _ in range(self.executed_steps):
+                    self.act(observation)
+
+    def finish(self, fps: float) -> Calibration:
+        self.close()
+        with self._computing():
+            results = {statistic.name: statistic.result() for statistic in self._statistics}
+        origin = Origin(
+            weights_digest(self.policy),
+            dict(self.policy.cameras),
+            self._census.frame_shapes,
+            self.executed_steps,
+            fps,
+            self._census.episodes,
+        )
+        tensors = {name: result[0] for name, result in results.items()}
+        return Calibration(origin, tensors, {name: result[1] for name, result in results.items()})

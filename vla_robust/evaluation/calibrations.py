@@ -1,0 +1,26 @@
+"""Which calibration each policy of a run gets: the user's, or one that is made once and cached."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from vla_robust.control.calibration import FORMAT, find_calibration
+from vla_robust.evaluation.plan import Conditions
+from vla_robust.faults.fingerprint import fingerprint
+from vla_robust.files import cache_folder
+from vla_robust.policies import PolicyInfo
+from vla_robust.seeding import keyed_seed
+
+
+def calibration_path(conditions: Conditions, policy: PolicyInfo, platform: Mapping[str, Any]) -> Path:
+    """The file may not exist yet. The run's seed has no part in it, so a sweep over seeds calibrates once."""
+    if conditions.settings.calibration is not None:
+        return find_calibration(conditions.settings.calibration)
+    run = conditions.describe()
+    shared = {name: run[name] for name in ("env", "executed_steps", "precision", "device")}
+    statistics = [fingerprint(kind) for kind in conditions.statistics]
+    identity = json.dumps([FORMAT, policy.hash, policy.cameras, statistics, shared, platform], sort_keys=True)
+    folder = cache_folder() / "calibrations"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f"{keyed_seed(identity):x}.safetensors"

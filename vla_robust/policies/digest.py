@@ -1,0 +1,16 @@
+"""A hash of the weights in memory, for what must belong to a policy that may never have been saved."""
+
+import hashlib
+
+import torch
+
+from vla_robust.policies.base import Policy
+
+
+def weights_digest(policy: Policy) -> str:
+    """The same on any device, and after widening the weights to fp32."""
+    digest = hashlib.sha256()
+    for name, parameter in sorted(policy.lerobot.named_parameters(remove_duplicate=False)):
+        digest.update(name.encode())
+        digest.update(parameter.detach().to("cpu", torch.float32).contiguous().numpy().data)
+    return digest.hexdigest()
