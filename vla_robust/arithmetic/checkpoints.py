@@ -1,0 +1,104 @@
+"""A LeRobot policy folder, read as files. No policy class is needed."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from vla_robust.arithmetic.tensor_files import TensorFiles
+from vla_robust.errors import InputError
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+INDEX = f"{WEIGHTS}.index.json"
+PROCESSORS = ("policy_preprocessor.json", "policy_postprocessor.json")
+RECORD = "merge"
+"""The sub-folder of a merged policy that holds its report and its vector."""
+
+# Weights, and what describes or resumes the training of one checkpoint, do not hold for a merge of it.
+_LEFT_BEHIND = re.compile(
+    rf"\..*|model(-\d+-of-\d+)?\.safetensors.*|adapter_.*|{RECORD}|checkpoints|training_state"
+    r"|README\.md|train_config\.json"
+)
+# Where processor steps say how they normalise. GR00T's keep the statistics themselves there too.
+_NORMALISING = re.compile(r"(raw_)?stats|norm_map|normalize_min_max|use_percentiles|embodiment_tag")
+
+
+class Checkpoint:
+    def __init__(self, folder: str | Path, role: str) -> None:
+        self.folder, self.role = Path(folder).expanduser().resolve(), role
+        if (self.folder / "adapter_config.json").is_file() and not any(self.folder.glob(f"{WEIGHTS}*")):
+            raise InputError(
+                f"{self} holds a PEFT adapter, not whole weights. Merge it into its base policy with "
+                "PEFT's `merge_and_unload`, save that beside the same processors, and give the new folder."
+            )
+        if not (self.folder / CONFIG).is_file():
+            raise InputError(
+                f"{self} is not a LeRobot policy: there is no {self.folder / CONFIG}. "
+                "Give a folder that LeRobot saved, or the `policy` folder of a run of `fit`."
+            )
+        self.type = read_json(self.folder / CONFIG).get("type")
+        self.weights = TensorFiles(self._weight_files())
+        self.ties = {name: kept for name, kept in self.weights.metadata.items() if kept in self.weights.specs}
+        """The names that were left out of the files, each with the stored name that it is tied to."""
+
+    def __str__(self) -> str:
+        return f"{self.role}={self.folder}"
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the weights' files, wherever they lie."""
+        return digest(self.weights.files)
+
+    def companions(self) -> list[Path]:
+        """The other files that make up the policy: its config, processors, tokenizer and so on."""
+        entries = [entry for entry in self.folder.iterdir() if not _LEFT_BEHIND.fullmatch(entry.name)]
+        files = {file for entry in entries for file in (entry, *entry.rglob("*")) if file.is_file()}
+        return sorted(files - set(self.weights.files))
+
+    def normalisation(self) -> dict[str, Any]:
+        """Each statistic and mode of both processors, under a name that does not depend on a step's place."""
+        found = {}
+        for processor in PROCESSORS:
+            if not (self.folder / processor).is_file():
+                raise InputError(
+                    f"{self} has no {processor}, so its normalisation statistics are missing. Copy the whole "
+                    "folder again. If it predates LeRobot's processors, convert it with "
+                    "`python -m lerobot.processor.migrate_policy_normalization --pretrained-path FOLDER`."
+                )
+            for step in read_json(self.folder / processor).get("steps", []):
+                entries = {
+                    key: value for key, value in step.get("config", {}).items() if _NORMALISING.fullmatch(key)
+                }
+                if "state_file" in step:
+                    state = TensorFiles([self.folder / step["state_file"]])
+                    entries |= {key: state[key].float().flatten().tolist() for key in state.specs}
+                kind = step.get("registry_name", step.get("class"))
+                # As text, a NaN in an unused statistic equals itself.
+                found |= {f"{key} of {kind}": json.dumps(entries[key], sort_keys=True) for key in entries}
+        return found
+
+    def _weight_files(self) -> list[Path]:
+        if (self.folder / WEIGHTS).is_file():
+            return [self.folder / WEIGHTS]
+        if (self.folder / INDEX).is_file() and (shards := read_json(self.folder / INDEX).get("weight_map")):
+            return [self.folder / Path(name).name for name in sorted(set(shards.values()))]
+        raise InputError(f"{self} has no weights: {WEIGHTS} is missing. Copy or download the policy again.")
+
+
+def digest(files: Iterable[Path]) -> str:
+    total = hashlib.sha256()
+    for file in files:
+        with file.open("rb") as stream:
+            total.update(hashlib.file_digest(stream, "sha256").digest())
+    return total.hexdigest()
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_text(encoding="utf-8-sig")))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot read {file}: {error}. Copy or download its folder again.") from error

@@ -1,0 +1,76 @@
+"""Combine the domain vectors of several shifts into one, a tensor at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from vla_robust.arithmetic.settings import TIES_DENSITY
+from vla_robust.arithmetic.subspaces import NULL
+from vla_robust.arithmetic.tensors import matrices
+
+COMBINATIONS = ("ties", "iso_c", "tsv")
+
+
+def combine(method: str, name: str, vectors: Sequence[Tensor], density: float = TIES_DENSITY) -> Tensor:
+    if method == "ties":
+        return ties(vectors, density)
+    return _by_matrix({"iso_c": iso_c, "tsv": tsv}[method], name, vectors)
+
+
+def ties(vectors: Sequence[Tensor], density: float) -> Tensor:
+    """Trim each to its largest entries, and average those that have the sign of their sum."""
+    trimmed = []
+    for vector in vectors:
+        sizes, kept = vector.abs(), max(1, math.ceil(round(density * vector.numel(), 6)))
+        smallest = sizes.flatten().kthvalue(vector.numel() - kept + 1).values
+        trimmed.append(vector * (sizes >= smallest))
+    sign = sum(trimmed[1:], trimmed[0]).sign()
+    total, count = torch.zeros_like(sign), torch.zeros_like(sign)
+    for vector in trimmed:
+        agrees = vector * sign > 0
+        total += vector * agrees
+        count += agrees
+    return total.div_(count.clamp_(min=1))
+
+
+def iso_c(vectors: Sequence[Tensor]) -> Tensor:
+    """The sum of the matrices, with each singular value set to their mean."""
+    total = sum(vectors[1:], vectors[0])
+    left, values, right = _svd(total)
+    return left @ right.T * (values.sum() / min(total.shape))
+
+
+def tsv(vectors: Sequence[Tensor]) -> Tensor:
+    """Each matrix's leading singular triplets, joined and made orthonormal on both sides."""
+    share = min(vectors[0].shape) // len(vectors)
+    if share == 0:  # Too thin to give each a direction, so it is treated like a bias.
+        return sum(vectors[1:], vectors[0]) / len(vectors)
+    triplets = [[part[..., :share].clone() for part in _svd(vector)] for vector in vectors]
+    left, values, right = (torch.cat(parts, dim=-1) for parts in zip(*triplets, strict=True))
+    return _nearest_orthonormal(left) * values @ _nearest_orthonormal(right).T
+
+
+def _by_matrix(rule: Callable[[Sequence[Tensor]], Tensor], name: str, vectors: Sequence[Tensor]) -> Tensor:
+    """`rule` for each matrix of the tensor, and the mean if it holds none."""
+    combined = sum(vectors[1:], vectors[0]) / len(vectors)
+    parts = [matrices(name, vector) for vector in vectors]
+    for label, matrix in matrices(name, combined).items():
+        matrix.copy_(rule([part[label] for part in parts]))
+    return combined
+
+
+def _svd(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """U, σ and V, without the arbitrary directions of σ = 0. Both rules would give those a weight."""
+    if matrix.shape[0] < matrix.shape[1]:  # The tall form is several times faster.
+        right, values, left = _svd(matrix.T)
+        return left, values, right
+    left, values, right = torch.linalg.svd(matrix, full_matrices=False)
+    count = int((values > NULL * values[:1]).sum())
+    return left[:, :count], values[:count], right[:count].T
+
+
+def _nearest_orthonormal(columns: Tensor) -> Tensor:
+    left, _, right = _svd(columns)
+    return left @ right.T

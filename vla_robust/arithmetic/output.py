@@ -1,0 +1,90 @@
+"""The folder that a merge writes. It appears whole, or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from vla_robust.arithmetic.checkpoints import CONFIG, WEIGHTS, Checkpoint
+from vla_robust.arithmetic.report import REPORT, MergeReport
+from vla_robust.errors import InputError
+from vla_robust.files import LOCK, differences
+
+
+def check_output(output: Path, inputs: Iterable[Checkpoint]) -> None:
+    """`output` must lie outside the inputs, and be new, empty or the output of a merge."""
+    for checkpoint in inputs:
+        if output.is_relative_to(checkpoint.folder):
+            raise InputError(
+                f"output={output} would write into {checkpoint}, and inputs are never changed. "
+                "Choose another folder."
+            )
+    if not output.exists() or all((output / file).is_file() for file in (REPORT, WEIGHTS, CONFIG)):
+        return
+    if not output.is_dir() or any(output.iterdir()):
+        raise InputError(f"output={output} already holds other files. Choose a new or empty folder.")
+    if output == Path.cwd() or os.path.ismount(output):
+        raise InputError(
+            f"output={output} is the working directory or a mount point, which the finished policy cannot "
+            "take the place of. Choose a folder inside it."
+        )
+
+
+def finished(output: Path, wanted: MergeReport) -> MergeReport | None:
+    """The report, if `output` holds this very merge already. Another merge there is refused."""
+    if not (output / REPORT).is_file():
+        return None
+    stored = MergeReport.read(output)
+    changes = [*differences(stored.method, wanted.method, "method")]
+    changes = changes or [*differences(stored.settings, wanted.settings)]
+    roles = stored.digests | wanted.digests
+    changes += [f"other {role}" for role in roles if stored.digests.get(role) != wanted.digests.get(role)]
+    if changes:
+        raise InputError(
+            f"output={output} holds another merge: {'; '.join(changes[:4])}. Choose a new folder."
+        )
+    return stored
+
+
+@contextmanager
+def drafted(output: Path, size: int) -> Iterator[Path]:
+    """A hidden folder beside `output`, with room for `size` bytes, that is renamed to it at the end."""
+    scratch = output.with_name(f".{output.name}.draft")
+    draft = scratch / "policy"
+    try:
+        scratch.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(scratch / LOCK).acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another merge is writing to output={output}. Wait, or choose another.") from None
+    except OSError as error:
+        raise _unwritable(output, error) from None
+    with lock:
+        try:
+            shutil.rmtree(draft, ignore_errors=True)  # What a killed merge left.
+            if (free := shutil.disk_usage(scratch).free) < size:
+                raise InputError(
+                    f"output={output} needs {size / 1e9:.1f} GB, and its disk has {free / 1e9:.1f} GB free. "
+                    "Make room, or choose another disk."
+                )
+            (draft / REPORT).parent.mkdir(parents=True)
+            yield draft
+            draft.replace(output)
+        except OSError as error:
+            raise _unwritable(output, error) from error
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def copy_companions(origin: Checkpoint, draft: Path) -> None:
+    """The config goes last: without it, nothing takes the draft for a policy."""
+    for file in sorted(origin.companions(), key=lambda file: file == origin.folder / CONFIG):
+        copy = draft / file.relative_to(origin.folder)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+
+
+def _unwritable(output: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write to output={output} ({error}). Choose another folder.")

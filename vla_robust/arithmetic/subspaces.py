@@ -1,0 +1,89 @@
+"""How the source update S lies in the output space of the target update T. Both are out × in.
+
+No thin SVD is taken. All that DART needs follows from Gram matrices of the shorter side, which are several
+times cheaper and need no copy of a large embedding. NumPy forms them, as it uses their symmetry.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from vla_robust.seeding import keyed_rng
+
+NULL = 1e-6
+"""A singular value below this share of the largest is round-off, and its direction is arbitrary."""
+ROWS = 8192
+OVERSAMPLING = 10
+POWER_ITERATIONS = 4
+
+
+class Overlap(NamedTuple):
+    """Target directions u_i and source directions v_j are left singular vectors, by falling value."""
+
+    powers: np.ndarray
+    """T's squared singular values."""
+    captured: np.ndarray
+    """‖u_iᵀ S‖² for each target direction."""
+    energies: np.ndarray
+    """Σ_i (u_iᵀ v_j)² for each source direction."""
+    inputs: np.ndarray
+    """S's right singular vectors: in × source directions."""
+
+
+def exact_overlap(source: np.ndarray, target: np.ndarray) -> Overlap:
+    """For out > in. In float64, since a Gram matrix squares the spread of the singular values."""
+    width = source.shape[1]
+    source_gram, target_gram, cross = np.zeros((3, width, width))
+    for start in range(0, len(source), ROWS):
+        s, t = (matrix[start : start + ROWS].astype(np.float64) for matrix in (source, target))
+        source_gram += s.T @ s
+        target_gram += t.T @ t
+        cross += t.T @ s
+    source_powers, inputs = _without_null(*eigenpairs(source_gram))
+    powers, target_inputs = _without_null(*eigenpairs(target_gram))
+    seen = (target_inputs / np.sqrt(powers)).T @ cross  # U_Tᵀ S
+    return Overlap(powers, row_powers(seen), row_powers(inputs.T @ seen.T) / source_powers, inputs)
+
+
+def randomised_overlap(source: np.ndarray, target: np.ndarray, rank: int) -> Overlap:
+    """The same among the `rank` leading directions of each update."""
+    outputs, _, inputs = randomised_svd(source, rank)
+    directions, powers, _ = randomised_svd(target, rank)
+    energies = row_powers(outputs.T.astype(np.float64) @ directions)
+    return Overlap(powers, row_powers(directions.T @ source), energies, inputs)
+
+
+def randomised_svd(matrix: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Left vectors, squared singular values and right vectors, by subspace iteration (Halko et al., 2011).
+
+    The random start is drawn on the output side, so the order of the input columns does not matter.
+    """
+    size = min(rank + OVERSAMPLING, *matrix.shape)
+    basis = keyed_rng("randomised svd").standard_normal((len(matrix), size), dtype=np.float32)
+    for _ in range(POWER_ITERATIONS):
+        basis = matrix @ _orthonormal(matrix.T @ basis)
+    basis = _orthonormal(basis)
+    small = (basis.T @ matrix).astype(np.float64)
+    powers, rotation = _without_null(*eigenpairs(small @ small.T))
+    powers, rotation = powers[:rank], rotation[:, :rank]
+    return basis @ rotation.astype(np.float32), powers, small.T @ rotation / np.sqrt(powers)
+
+
+def eigenpairs(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues in falling order, and their vectors as columns. Overwrites `gram`."""
+    values, vectors = scipy.linalg.eigh(gram.T, driver="evd", overwrite_a=True, check_finite=False)
+    return values[::-1].astype(np.float64), np.asfortranarray(vectors[:, ::-1])
+
+
+def row_powers(matrix: np.ndarray) -> np.ndarray:
+    return np.square(matrix).sum(axis=1, dtype=np.float64)
+
+
+def _without_null(powers: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    count = np.count_nonzero(powers > NULL**2 * powers[0])
+    return powers[:count], vectors[:, :count]
+
+
+def _orthonormal(columns: np.ndarray) -> np.ndarray:
+    return scipy.linalg.qr(columns, mode="economic", overwrite_a=True, check_finite=False)[0]

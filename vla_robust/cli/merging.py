@@ -1,0 +1,102 @@
+"""The settings of `merge`, which method takes which of them, and what the command prints."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from statistics import mean
+from typing import TYPE_CHECKING, Any
+
+from vla_robust.arithmetic.settings import PRECISION, TIES_DENSITY, Rule
+from vla_robust.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from vla_robust.arithmetic import MergeReport
+
+POLICIES = ("base", "source", "target", "donor")
+_SCALED = ("alpha", "components")
+USES = {
+    "dart": (("source", "target"), (*_SCALED, "filtering", "scaling", "rank")),
+    "retain": (("target",), _SCALED),
+    "vector": (("vectors",), _SCALED),
+    "ties": (("vectors",), (*_SCALED, "density")),
+    "iso_c": (("vectors",), _SCALED),
+    "tsv": (("vectors",), _SCALED),
+    "transplant": (("donor", "components"), ()),
+}
+"""Each method's required and optional settings, beside `base`, `output` and `precision`."""
+
+
+@dataclass
+class MergeConfig:
+    method: str | None = None
+    """None is `dart`, or `vector` if `vectors` is set."""
+    base: str | None = None
+    source: str | None = None
+    target: str | None = None
+    vectors: list[str] | None = None
+    donor: str | None = None
+    output: str | None = None
+    alpha: float | None = None
+    """None is the method's own default."""
+    components: list[str] | None = None
+    filtering: bool = Rule.filtering
+    scaling: bool = Rule.scaling
+    rank: int | None = Rule.rank
+    density: float = TIES_DENSITY
+    precision: str = PRECISION
+
+    def choose(self) -> tuple[str, dict[str, Any]]:
+        """The method, and the settings that were given for it. One that it would ignore is refused."""
+        method = self.method or ("dart" if self.vectors is None else "vector")
+        if method not in USES:
+            raise unknown("method", method, USES)
+        required, optional = USES[method]
+        given = {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+        given = {name: value for name, value in given.items() if name not in ("method", "output")}
+        if missing := [name for name in ("base", *required) if not given.get(name)]:
+            raise InputError(
+                f"method={method} needs {' and '.join(f'{name}=' for name in missing)}. "
+                "`python -m vla_robust.merge --help` shows each method's command."
+            )
+        for name in sorted(given.keys() - {"base", "precision", *required, *optional}):
+            users = [other for other, (first, second) in USES.items() if name in first + second]
+            raise InputError(
+                f"method={method} has no use for {name}={given[name]}. "
+                f"Leave it out, or choose a method that takes it: {', '.join(users)}."
+            )
+        if method == "vector" and len(given["vectors"]) > 1:
+            raise InputError("Say how to combine several vectors: method=ties, method=iso_c or method=tsv.")
+        return method, given
+
+
+def run_merge(method: str, settings: dict[str, Any], output: Path) -> "MergeReport":
+    from vla_robust import arithmetic
+    from vla_robust.policies.sources import find_policy
+
+    settings = {name: find_policy(value) if name in POLICIES else value for name, value in settings.items()}
+    vectors = [find_policy(vector) for vector in settings.pop("vectors", [])]
+    if method == "dart":
+        return arithmetic.merge_policies(output=output, **settings)
+    if method == "retain":
+        return arithmetic.retain_policy(output=output, **settings)
+    if method == "transplant":
+        return arithmetic.transplant(output=output, **settings)
+    if method == "vector":
+        return arithmetic.apply_vector(vector=vectors[0], output=output, **settings)
+    return arithmetic.combine_vectors(vectors=vectors, output=output, method=method, **settings)
+
+
+def describe_merge(report: "MergeReport", output: Path) -> str:
+    from vla_robust.arithmetic.report import REPORT
+
+    alpha = f" at alpha={report.settings['alpha']:g}" if "alpha" in report.settings else ""
+    lines = [f"{report.method}{alpha} changed {sum(c.norm > 0 for c in report.changes.values())} tensors."]
+    if gammas := {label: alignment.gamma for label, alignment in report.layers.items()}:
+        lowest = min(gammas, key=gammas.__getitem__)
+        lines.append(
+            f"γ over {len(gammas)} matrices: mean {mean(gammas.values()):.3f}, "
+            f"highest {max(gammas.values()):.3f}, lowest {gammas[lowest]:.3f} in {lowest}."
+        )
+    if report.bf16_survival is not None:
+        lines.append(f"{report.bf16_survival:.0%} of the update survives a cast to bf16.")
+    lines += [f"Warning: {warning}" for warning in report.warnings]
+    return "\n".join([*lines, f"Report: {output / REPORT}", f"Policy: {output}"])

@@ -1,0 +1,21 @@
+"""Merge the weights of LeRobot policies into a new one.
+
+DART:            python -m vla_robust.merge base=DIR source=DIR target=DIR alpha=0.8 output=DIR
+Another alpha:   python -m vla_robust.merge base=DIR vectors=MERGED alpha=0.5 output=DIR
+RETAIN:          python -m vla_robust.merge method=retain base=DIR target=DIR output=DIR
+TIES/Iso-C/TSV:  python -m vla_robust.merge method=ties|iso_c|tsv base=DIR vectors=[MERGED,MERGED] output=DIR
+A transplant:    python -m vla_robust.merge method=transplant base=DIR donor=DIR components=[vlm] output=DIR
+"""
+
+from vla_robust.cli.launch import launch, output_folder
+from vla_robust.cli.merging import MergeConfig, describe_merge, run_merge
+
+
+def main(config: MergeConfig) -> None:
+    method, settings = config.choose()
+    output = output_folder(config, "merge")
+    print(describe_merge(run_merge(method, settings, output), output))
+
+
+if __name__ == "__main__":
+    launch(main, MergeConfig, __doc__)
