@@ -10,6 +10,7 @@ from vla_robust.errors import InputError, unknown
 
 GROUPS = ("env", "recipe", "preset")
 PATHS = (
+    *("base", "source", "target", "donor", "vectors"),
     "policy",
     "policies",
     "data",
@@ -22,6 +23,7 @@ PATHS = (
     "baseline",
 )
 LISTS = (
+    *("vectors", "components"),
     "policies",
     "runs",
     "faults",
