@@ -2,17 +2,22 @@ import shutil
 
 import pytest
 
-from tests.tiny_policies import tiny_pocket, tiny_smolvla
+from tests.tiny_policies import BUILDERS, FAMILIES
 
 
 @pytest.fixture(scope="session")
 def saved(tmp_path_factory):
-    """Family to a folder that tests must not change."""
+    """Family to a folder that tests must not change. Each is made when it is first asked for."""
     root = tmp_path_factory.mktemp("policies")
-    return {"pocket": tiny_pocket(root / "pocket"), "smolvla": tiny_smolvla(root / "smolvla")}
+
+    class Folders(dict):
+        def __missing__(self, family):
+            return self.setdefault(family, BUILDERS[family](root / family))
+
+    return Folders()
 
 
-@pytest.fixture(params=["pocket", "smolvla"])
+@pytest.fixture(params=FAMILIES)
 def folder(request, saved):
     return saved[request.param]
 
@@ -26,3 +31,13 @@ def pocket(saved, tmp_path):
 @pytest.fixture
 def smolvla(saved, tmp_path):
     return shutil.copytree(saved["smolvla"], tmp_path / "smolvla")
+
+
+@pytest.fixture
+def pi05(saved, tmp_path):
+    return shutil.copytree(saved["pi05"], tmp_path / "pi05")
+
+
+@pytest.fixture
+def groot(saved, tmp_path):
+    return shutil.copytree(saved["groot"], tmp_path / "groot")

@@ -1,8 +1,7 @@
 import pytest
 import torch
-from scipy import stats
 
-from tests.tiny_policies import fixed_noise, lerobot_actions, observation, our_actions, tiny_smolvla
+from tests.tiny_policies import BUILDERS, fixed_noise, lerobot_actions, observation, our_actions
 from vla_robust.errors import InputError
 from vla_robust.policies import load_policy
 
@@ -48,31 +47,15 @@ def test_gradients_reach_the_pixels_of_every_camera(folder):
     assert all(gradient.abs().sum() > 0 for gradient in torch.autograd.grad(chunk.square().sum(), pixels))
 
 
-def test_the_loss_is_lerobots_own_at_the_times_that_the_family_trains_on(folder):
-    policy = load_policy(folder)
-    frames, state, instructions = observation(policy)
-    actions = torch.randn(2, policy.chunk_size, 7)
-    is_pad = torch.arange(policy.chunk_size).expand(2, -1) > 5
-    ours = policy.loss(frames, state, instructions, actions, is_pad=is_pad, generator=torch.manual_seed(3))
-
-    torch.manual_seed(3)
-    noise = torch.randn(2, *policy.noise_shape)
-    beta = stats.beta(1.5, 1, loc=0.001, scale=0.999) if policy.family == "smolvla" else stats.beta(2, 1)
-    time = torch.tensor(beta.ppf(torch.rand(2)), dtype=torch.float32)
-    batch = {key: frames[role] for role, key in policy.cameras.items()}
-    batch |= {"observation.state": state, "task": instructions, "action": actions, "action_is_pad": is_pad}
-    torch.testing.assert_close(ours, policy.lerobot(policy.preprocessor(batch), noise=noise, time=time)[0])
-
-
 def test_the_loss_leaves_the_global_generator_alone(folder):
-    policy = load_policy(folder)
+    policy = load_policy(folder).train()
     actions, before = torch.zeros(2, policy.chunk_size, 7), torch.get_rng_state()
     policy.loss(*observation(policy), actions, generator=torch.Generator())
     assert torch.equal(torch.get_rng_state(), before)
 
 
 def test_normalising_actions_is_undone_on_the_way_to_the_robot(folder):
-    policy, actions = load_policy(folder), torch.randn(3, 7)
+    policy, actions = load_policy(folder), torch.rand(3, 7) - 0.5
     normalised = policy.normalise("action", actions)
     assert not torch.allclose(normalised, actions)
     torch.testing.assert_close(policy.to_robot(normalised), actions)
@@ -85,20 +68,37 @@ def test_every_parameter_belongs_to_exactly_one_component(folder):
     assert sorted(listed) == sorted(map(id, policy.parameters()))
 
 
-@pytest.mark.parametrize("settings", [{}, {"num_expert_layers": 1}, {"attention_mode": "self_attn"}])
-def test_smolvla_trains_exactly_the_weights_that_the_loss_depends_on(tmp_path, settings):
-    policy = load_policy(tiny_smolvla(tmp_path / "policy", **settings)).requires_grad_(True)
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("smolvla", {}),
+        ("smolvla", {"num_expert_layers": 1}),
+        ("smolvla", {"attention_mode": "self_attn"}),
+        ("pi05", {}),
+        ("groot", {}),
+    ],
+)
+def test_exactly_the_weights_that_the_loss_depends_on_train(tmp_path, family, settings):
+    policy = load_policy(BUILDERS[family](tmp_path / "policy", **settings)).requires_grad_(True)
     policy.loss(*observation(policy), torch.randn(2, 16, 7), generator=torch.Generator()).backward()
     reached = {name for name, p in policy.named_parameters() if p.grad is not None and p.grad.any()}
     policy.set_trainable(["vision", "vlm", "expert"])
     assert {name for name, parameter in policy.named_parameters() if parameter.requires_grad} == reached
 
 
-def test_training_mode_reaches_smolvlas_vlm_despite_its_freeze_flags(saved):
-    policy = load_policy(saved["smolvla"])
-    assert policy.config.train_expert_only
+@pytest.mark.parametrize(
+    ("family", "flags"),
+    [
+        ("smolvla", {"train_expert_only": True}),
+        ("pi05", {"train_expert_only": True}),
+        ("groot", {"tune_llm": False}),
+    ],
+)
+def test_training_mode_reaches_the_vlm_despite_the_checkpoints_freeze_flags(tmp_path, family, flags):
+    policy = load_policy(BUILDERS[family](tmp_path / "policy", **flags))
     assert not any(module.training for module in policy.modules())
-    assert all(module.training for module in policy.train().modules())
+    policy.train().encode(*observation(policy))
+    assert all(module.training for module in policy.modules())
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, ClassVar
 
 import draccus
 import numpy as np
 import torch
+from lerobot.policies import make_pre_post_processors
 from lerobot.processor import (
-    DeviceProcessorStep,
     NormalizerProcessorStep,
     RenameObservationsProcessorStep,
     batch_to_transition,
@@ -22,6 +23,9 @@ from vla_robust.errors import InputError, unknown
 from vla_robust.policies.cameras import UNUSED
 from vla_robust.policies.contract import Contract
 from vla_robust.policies.families import check_components
+from vla_robust.policies.pipelines import steps_on
+from vla_robust.policies.processors import SavedProcessor, saved_widths
+from vla_robust.policies.weights import load_weights
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,25 @@ class Policy(nn.Module, ABC):
     def build(cls, config: Any, *, pretrained_backbone: bool) -> nn.Module:
         """The LeRobot policy, with random weights except for a backbone that is asked for."""
 
+    @classmethod
+    def restore(cls, config: Any, folder: Path) -> nn.Module:
+        """The LeRobot policy with the weights in `folder`."""
+        model = cls.build(config, pretrained_backbone=False)
+        load_weights(model, folder)
+        return model
+
+    @classmethod
+    def new_processors(cls, model: Any, statistics: dict[str, Any], metadata: Any) -> tuple[Any, Any]:
+        """The two processors of a LeRobot policy that is about to learn the dataset of `metadata`."""
+        return make_pre_post_processors(model.config, dataset_stats=statistics)
+
+    @classmethod
+    def saved_sizes(
+        cls, config: Any, pre: SavedProcessor, post: SavedProcessor, cameras: Collection[str]
+    ) -> tuple[int, int, int]:
+        """A checkpoint's chunk size, state width and action width, after checking its statistics."""
+        return config.chunk_size, *saved_widths(config, pre, post, cameras, cls.pads_state)
+
     @property
     def config(self) -> Any:
         return self.lerobot.config
@@ -113,6 +136,11 @@ class Policy(nn.Module, ABC):
     @property
     def action_dim(self) -> int:
         return self.config.action_feature.shape[0]
+
+    @property
+    def relative(self) -> bool:
+        """Whether some entries of a chunk are offsets from the state that it was predicted from."""
+        return False
 
     @property
     def device(self) -> torch.device:
@@ -145,7 +173,9 @@ class Policy(nn.Module, ABC):
 
         A policy with relative actions needs whole chunks, and the `state` that each was predicted from.
         """
-        return self.postprocessor(chunk.float())
+        if self.relative:
+            self._check_anchor(chunk, state)
+        return self._to_robot(chunk.float(), state)
 
     def leftover(self, chunk: Tensor, steps: int, then: Tensor, now: Tensor) -> Tensor:
         """What remains of normalised chunks, B × H × A, after `steps` actions: B × (H − steps) × A.
@@ -153,7 +183,13 @@ class Policy(nn.Module, ABC):
         The chunks were predicted from the state `then`. The result commands the same motion as the start of
         a chunk predicted from the state `now`, which is more than a slice only for relative actions.
         """
-        return chunk[:, steps:]
+        if not self.relative:
+            return chunk[:, steps:]
+        self._check_anchor(chunk, then)
+        self._check_anchor(chunk, now)
+        return self._leftover(
+            chunk.float(), steps, now.to(chunk.device).float() - then.to(chunk.device).float()
+        )
 
     def adaptation_times(self, uniform: Tensor) -> Tensor:
         """The flow times of one SALT step, one for each uniform draw: by default evenly spaced."""
@@ -191,7 +227,7 @@ class Policy(nn.Module, ABC):
             batch[f"{ACTION}_is_pad"] = is_pad.to(self.device)
         noise = torch.randn(len(actions), *self.noise_shape, generator=generator)
         time = self._flow_time(torch.rand(len(actions), generator=generator))
-        return self.lerobot(batch, noise=noise.to(self.device), time=time.to(self.device))[0]
+        return self._loss(batch, noise.to(self.device), time.to(self.device), generator)
 
     def preprocess(
         self,
@@ -249,6 +285,27 @@ class Policy(nn.Module, ABC):
         for module in self.idle_modules():
             module.requires_grad_(False)
 
+    def _check_anchor(self, chunk: Tensor, state: Tensor | None) -> None:
+        shapes = {(1, self.state_dim), (len(chunk), self.state_dim)}
+        if state is None or chunk.ndim != 3 or tuple(state.shape) not in shapes:
+            given = "no state" if state is None else f"the state {tuple(state.shape)}"
+            raise InputError(
+                f"This policy's actions are relative to the state, and it got the actions "
+                f"{tuple(chunk.shape)} with {given}. Give whole chunks, batch × steps × {self.action_dim}, "
+                f"and the states that they were predicted from, batch × {self.state_dim}."
+            )
+
+    def _to_robot(self, chunk: Tensor, state: Tensor | None) -> Tensor:
+        return self.postprocessor(chunk)
+
+    def _leftover(self, chunk: Tensor, steps: int, moved: Tensor) -> Tensor:
+        """For a family with relative actions. `moved` is the state now minus the state then."""
+        raise NotImplementedError
+
+    def _loss(self, batch: dict[str, Any], noise: Tensor, time: Tensor, generator: torch.Generator) -> Tensor:
+        """Any further draw comes from `generator`."""
+        return self.lerobot(batch, noise=noise, time=time)[0]
+
     @abstractmethod
     def _encode(self, batch: dict[str, Any]) -> Encoding: ...
 
@@ -262,13 +319,3 @@ class Policy(nn.Module, ABC):
     @abstractmethod
     def _flow_time(self, uniform: Tensor) -> Tensor:
         """Turn uniform draws into the family's distribution of training times."""
-
-
-def steps_on(steps: Sequence[Any], device: torch.device) -> list[Any]:
-    """The same processor steps, sending their tensors to `device`."""
-    return [
-        DeviceProcessorStep(str(device), step.float_dtype)
-        if isinstance(step, DeviceProcessorStep) and step.tensor_device != device
-        else step
-        for step in steps
-    ]

@@ -10,8 +10,9 @@ import torch
 from huggingface_hub import save_torch_state_dict
 
 from vla_robust.errors import InputError
-from vla_robust.policies.base import Policy, steps_on
+from vla_robust.policies.base import Policy
 from vla_robust.policies.lora import merged_weights
+from vla_robust.policies.pipelines import steps_on
 from vla_robust.policies.processors import POSTPROCESSOR, PREPROCESSOR
 from vla_robust.policies.sources import CONFIG, read_json
 

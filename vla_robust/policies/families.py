@@ -16,13 +16,16 @@ COMPONENTS = ("vision", "vlm", "expert")
 class Family(NamedTuple):
     module: str
     adapter: str
-    needs: str | None = None
-    """A package that the extra of the family's name installs."""
+    extra: str | None = None
+    needs: tuple[str, ...] = ()
+    """Packages that the extra installs."""
 
 
 FAMILIES = {
     "pocket": Family("vla_robust.policies.pocket", "Pocket"),
-    "smolvla": Family("vla_robust.policies.smolvla", "SmolVLA", needs="transformers"),
+    "smolvla": Family("vla_robust.policies.smolvla", "SmolVLA", "smolvla", ("transformers",)),
+    "pi05": Family("vla_robust.policies.pi05", "Pi05", "pi", ("transformers",)),
+    "groot": Family("vla_robust.policies.groot", "Groot", "groot", ("transformers", "diffusers")),
 }
 
 
@@ -30,10 +33,12 @@ def family_class(name: str) -> "type[Policy]":
     if name not in FAMILIES:
         raise unknown("policy family", name, FAMILIES)
     family = FAMILIES[name]
-    if family.needs and find_spec(family.needs) is None:
-        raise InputError(
-            f"A {name} policy needs the package {family.needs}. Install the extra `vla_robust[{name}]`."
-        )
+    for package in family.needs:
+        if find_spec(package) is None:
+            raise InputError(
+                f"A {name} policy needs the package {package}. "
+                f"Install the extra `vla_robust[{family.extra}]`."
+            )
     return getattr(import_module(family.module), family.adapter)
 
 

@@ -12,11 +12,12 @@ from vla_robust.policies.weights import weight_files
 # Places, publishing, training, and the number of executed steps, which each run sets for itself.
 _IGNORED = {
     *("device", "use_amp", "pretrained_path", "pretrained_revision", "vlm_model_name", "tokenizer_name"),
+    *("text_tokenizer_name", "base_model_path", "model_name"),
     *("push_to_hub", "repo_id", "private", "tags", "license"),
     *("use_peft", "load_vlm_weights", "freeze_vision_encoder", "train_expert_only", "train_state_proj"),
     "n_action_steps",
 }
-_IGNORED_PREFIXES = ("optimizer_", "scheduler_", "compile_")
+_IGNORED_PREFIXES = ("optimizer_", "scheduler_", "compile_", "tune_")
 
 
 def policy_hash(folder: Path) -> str:

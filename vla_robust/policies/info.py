@@ -50,17 +50,18 @@ def describe_policy(source: str | Path | None, cameras: Mapping[str, str] | None
     pre, post = (SavedProcessor.read(folder / name) for name in (PREPROCESSOR, POSTPROCESSOR))
     contract = Contract.read(folder)
     aliases = {key: alias for alias, key in pre.rename_map.items()}
+    family = family_class(config.type)
     slots = _camera_slots(config, pre, cameras, contract, aliases)
     used = {role: key for role, key in slots.items() if not role.startswith(UNUSED)}
-    family = family_class(config.type)
     if not used or (used != slots and not family.optional_cameras):
         needs = "at least one camera" if family.optional_cameras else "all of its cameras"
         raise InputError(f"The policy {folder} needs {needs}. Give a role other than {UNUSED!r}.")
-    state_dim, action_dim = _widths(config, pre, post, used.values())
+    _check_features(config, folder)
+    chunk_size, state_dim, action_dim = family.saved_sizes(config, pre, post, used.values())
     return PolicyInfo(
         folder=folder,
         family=config.type,
-        chunk_size=config.chunk_size,
+        chunk_size=chunk_size,
         state_dim=state_dim,
         action_dim=action_dim,
         cameras=used,
@@ -74,6 +75,12 @@ def read_config(folder: Path) -> Any:
     """The folder's LeRobot config, set to the CPU."""
     entries = read_json(folder / CONFIG)
     family = entries.pop("type", None)
+    if family is None and entries.get("model_type") == "Gr00tN1d7":
+        raise InputError(
+            f"{folder} is in NVIDIA's own GR00T format, which names no cameras or widths. Start a policy "
+            "from it with `fit recipe=pretrain scratch.family=groot`, giving the folder as the "
+            "base_model_path of scratch.config, or use a fine-tune that LeRobot saved."
+        )
     if family not in FAMILIES:
         kind = f"a LeRobot policy of type {family!r}" if family else "no LeRobot policy (it has no 'type')"
         raise InputError(
@@ -137,42 +144,16 @@ def _camera_slots(
     keys = list(config.image_features)
     # Fine-tunes of a base model keep all its slots. The rename map and statistics show the filled ones.
     seen = {*aliases, *(entry.rpartition(".")[0] for entry in pre.statistics("normalizer_processor"))}
-    renamed = any(key in aliases for key in keys)
+    renamed = family_class(config.type).optional_cameras and any(key in aliases for key in keys)
     empty = [key for key in keys if "empty_camera" in key or (renamed and key not in seen)]
     known = {f"{UNUSED}_{short_name(key)}": key for key in empty} | dict(contract.slots)
     return bind_cameras(keys, given, known=known, aliases=aliases)
 
 
-def _widths(
-    config: Any, pre: SavedProcessor, post: SavedProcessor, cameras: Collection[str]
-) -> tuple[int, int]:
-    """The widths of the state and the action, after checking the statistics of every feature."""
-    folder = pre.file.parent
+def _check_features(config: Any, folder: Path) -> None:
     others = [key for key in config.input_features if key != STATE and key not in config.image_features]
     if config.robot_state_feature is None or config.action_feature is None:
         raise InputError(
             f"The policy {folder} lacks the feature {STATE} or {ACTION} (its other inputs: "
             f"{', '.join(others) or 'cameras only'}). Use a policy that was trained with both."
         )
-
-    def width(processor: SavedProcessor, step: str, key: str, kind: str) -> int | None:
-        mode = config.normalization_mapping.get(kind)
-        return processor.width(step, key, kind, mode.value if mode else "IDENTITY")
-
-    for key in cameras:
-        width(pre, "normalizer_processor", key, "VISUAL")
-    declared, action_dim = config.robot_state_feature.shape[0], config.action_feature.shape[0]
-    # Fine-tunes also keep their base model's declared state width. The statistics have the true one.
-    state_dim = width(pre, "normalizer_processor", STATE, "STATE") or declared
-    widths = [
-        (STATE, state_dim, state_dim if family_class(config.type).pads_state else declared),
-        (ACTION, width(pre, "normalizer_processor", ACTION, "ACTION"), action_dim),
-        (ACTION, width(post, "unnormalizer_processor", ACTION, "ACTION"), action_dim),
-    ]
-    for key, found, expected in widths:
-        if found not in (None, expected):
-            raise InputError(
-                f"The policy {folder} declares {expected} entries for {key}, but its statistics have "
-                f"{found}. Use the config and the processors of one and the same checkpoint."
-            )
-    return state_dim, action_dim

@@ -4,15 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from lerobot.policies import make_pre_post_processors
 
 from vla_robust.errors import InputError
 from vla_robust.policies.base import Policy
 from vla_robust.policies.families import family_class
 from vla_robust.policies.info import describe_policy, read_config
-from vla_robust.policies.processors import PREPROCESSOR, SavedProcessor
+from vla_robust.policies.pipelines import load_processors
 from vla_robust.policies.sources import first_line
-from vla_robust.policies.weights import load_weights
 
 
 def load_policy(
@@ -28,19 +26,10 @@ def load_policy(
     check_device(device)
     info = describe_policy(source, cameras)
     config = read_config(info.folder)
-    # The saved device may not exist here. `Policy.preprocess` follows the model's.
-    has_device = "registry_name" in SavedProcessor.read(info.folder / PREPROCESSOR).step("device_processor")
-    overrides = {"device_processor": {"device": "cpu"}} if has_device else {}
-    try:
-        processors = make_pre_post_processors(config, info.folder, preprocessor_overrides=overrides)
-    except (OSError, ValueError, ImportError) as error:
-        raise InputError(
-            f"Cannot load the processors of {info.folder}: {error}. Copy or download the policy again."
-        ) from error
+    processors = load_processors(config, info.folder)
     family = family_class(info.family)
     with torch.random.fork_rng(devices=[]):  # The initial weights are discarded; the caller's draws are not.
-        model = family.build(config, pretrained_backbone=False)
-    load_weights(model, info.folder)
+        model = family.restore(config, info.folder)
     return family(model, processors[0], processors[1], info.contract).to(device).eval()
 
 

@@ -1,5 +1,6 @@
 """Read a checkpoint's saved processors without building them, and check their statistics."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from vla_robust.errors import InputError
+from vla_robust.observation import ACTION, STATE
 from vla_robust.policies.sources import read_json
 
 PREPROCESSOR = "policy_preprocessor.json"
@@ -83,3 +85,32 @@ class SavedProcessor:
                 "Use a checkpoint that was trained on data with valid statistics."
             )
         return statistics[needed[0]].numel()
+
+
+def saved_widths(
+    config: Any, pre: SavedProcessor, post: SavedProcessor, cameras: Collection[str], pads_state: bool
+) -> tuple[int, int]:
+    """The widths of the state and the action, after checking the statistics of every feature."""
+    folder = pre.file.parent
+
+    def width(processor: SavedProcessor, step: str, key: str, kind: str) -> int | None:
+        mode = config.normalization_mapping.get(kind)
+        return processor.width(step, key, kind, mode.value if mode else "IDENTITY")
+
+    for key in cameras:
+        width(pre, "normalizer_processor", key, "VISUAL")
+    declared, action_dim = config.robot_state_feature.shape[0], config.action_feature.shape[0]
+    # Fine-tunes also keep their base model's declared state width. The statistics have the true one.
+    state_dim = width(pre, "normalizer_processor", STATE, "STATE") or declared
+    widths = [
+        (STATE, state_dim, state_dim if pads_state else declared),
+        (ACTION, width(pre, "normalizer_processor", ACTION, "ACTION"), action_dim),
+        (ACTION, width(post, "unnormalizer_processor", ACTION, "ACTION"), action_dim),
+    ]
+    for key, found, expected in widths:
+        if found not in (None, expected):
+            raise InputError(
+                f"The policy {folder} declares {expected} entries for {key}, but its statistics have "
+                f"{found}. Use the config and the processors of one and the same checkpoint."
+            )
+    return state_dim, action_dim

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from lerobot.configs import FeatureType, PolicyFeature
-from lerobot.policies import make_pre_post_processors
 from lerobot.utils.constants import ACTION, OBS_STATE
 from lerobot.utils.feature_utils import dataset_to_policy_features
 
@@ -17,6 +16,7 @@ from vla_robust.policies.cameras import UNUSED, bind_cameras
 from vla_robust.policies.contract import Contract
 from vla_robust.policies.families import family_class
 from vla_robust.policies.processors import NEEDED_STATISTICS
+from vla_robust.policies.sources import first_line
 from vla_robust.seeding import keyed_seed
 
 STD_FLOOR = 1e-4
@@ -34,7 +34,7 @@ def new_policy(
     """Start a policy for the dataset that `metadata`, a `LeRobotDatasetMetadata`, describes.
 
     `settings` override entries of the family's LeRobot config. SmolVLA gets its pretrained backbone
-    and a fresh expert.
+    and a fresh expert. π0.5 and GR00T get all the weights of their base models.
     """
     config, contract = plan_policy(family, metadata, settings, cameras)
     adapter = family_class(family)
@@ -48,7 +48,13 @@ def new_policy(
         for key, entries in metadata.stats.items()
         if key in (*config.input_features, ACTION)
     }
-    pre, post = make_pre_post_processors(config, dataset_stats=statistics)
+    try:
+        pre, post = adapter.new_processors(model, statistics, metadata)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot make the new {family} policy's processors ({first_line(error)}). Check its config "
+            "against the dataset. For a gated tokenizer, accept its licence and run `hf auth login`."
+        ) from error
     return adapter(model, pre, post, contract).float().eval()
 
 
@@ -60,8 +66,9 @@ def plan_policy(
     entries = dict(settings or {})
     if isinstance(entries.get("chunk_size"), int):
         entries.setdefault("n_action_steps", min(entries["chunk_size"], adapter.config_class.n_action_steps))
-    if "vlm_model_name" in entries and Path(entries["vlm_model_name"]).expanduser().is_dir():
-        entries["vlm_model_name"] = str(Path(entries["vlm_model_name"]).expanduser().resolve())
+    for name in ("vlm_model_name", "base_model_path"):  # The export reopens them, from any directory.
+        if entries.get(name) and Path(entries[name]).expanduser().is_dir():
+            entries[name] = str(Path(entries[name]).expanduser().resolve())
     config = adapter.configure(entries, origin=f"the config of the new {family} policy")
 
     slots = bind_cameras(colour_cameras(metadata), cameras, owner="the dataset")
@@ -79,6 +86,13 @@ def plan_policy(
                     f"The dataset {metadata.root} has no finite {name} of {key} in meta/stats.json, so a new "
                     "policy cannot be normalised. Compute the dataset's statistics again."
                 )
+    for what, feature in (("state", config.robot_state_feature), ("action", config.action_feature)):
+        width, limit = feature.shape[0], getattr(config, f"max_{what}_dim", None)
+        if limit and width > limit:
+            raise InputError(
+                f"The dataset's {what} has {width} entries, more than the {family} policy's "
+                f"max_{what}_dim={limit}. Raise that entry of its config, if its base model allows."
+            )
     adapter.check_features(config)
     return config, Contract(slots, action_names(metadata))
 

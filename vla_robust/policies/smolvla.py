@@ -3,7 +3,7 @@
 import contextlib
 import io
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,20 +13,12 @@ from lerobot.policies.smolvla.configuration_smolvla import SmolVLAConfig
 from lerobot.policies.smolvla.modeling_smolvla import SmolVLAPolicy
 from lerobot.utils.constants import OBS_LANGUAGE_ATTENTION_MASK, OBS_LANGUAGE_TOKENS
 from torch import Tensor, nn
-from transformers import DynamicCache
 
 from vla_robust.errors import InputError
-from vla_robust.policies.base import Encoding, Policy
+from vla_robust.policies.base import Policy
+from vla_robust.policies.prefix import Prefix
 from vla_robust.policies.sources import first_line
 from vla_robust.policies.taps import tapped
-
-
-@dataclass(frozen=True)
-class Prefix(Encoding):
-    layers: list[tuple[Tensor, Tensor]]
-    """Each VLM layer's keys and values: B × heads × tokens × width."""
-    present: Tensor
-    """B × tokens; False for padding."""
 
 
 class SmolVLA(Policy):
@@ -45,16 +37,6 @@ class SmolVLA(Policy):
                 "Use a checkpoint that was trained without it."
             )
         return config
-
-    @classmethod
-    def check_features(cls, config: Any) -> None:
-        for what, feature in (("state", config.robot_state_feature), ("action", config.action_feature)):
-            width, limit = feature.shape[0], getattr(config, f"max_{what}_dim")
-            if width > limit:
-                raise InputError(
-                    f"The dataset's {what} has {width} entries, more than SmolVLA's max_{what}_dim={limit}. "
-                    "Raise that entry of the new policy's config."
-                )
 
     @classmethod
     def build(cls, config: Any, *, pretrained_backbone: bool) -> nn.Module:
@@ -149,18 +131,7 @@ class SmolVLA(Policy):
         return self._velocity(encoding, len(noise))(noisy, time) - (noise - target)
 
     def _velocity(self, encoding: Prefix, count: int) -> Callable[[Tensor, Tensor], Tensor]:
-        def expanded(tensor: Tensor) -> Tensor:
-            return tensor.expand(count, *tensor.shape[1:])
-
-        # Denoising appends to the cache and crops it again in place, so each call gets its own.
-        cache = DynamicCache()
-        for index, (keys, values) in enumerate(encoding.layers):
-            cache.update(expanded(keys), expanded(values), index)
-
-        def velocity(actions: Tensor, time: Tensor) -> Tensor:
-            return self.lerobot.model.denoise_step(expanded(encoding.present), cache, actions, time)
-
-        return velocity
+        return partial(self.lerobot.model.denoise_step, *encoding.repeated(count))
 
     def _flow_time(self, uniform: Tensor) -> Tensor:
         """0.001 + 0.999 Beta(1.5, 1), through the inverse of its distribution function t^1.5."""
