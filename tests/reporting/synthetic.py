@@ -5,6 +5,7 @@ from dataclasses import asdict
 from itertools import product
 
 from vla_robust.metrics.indicators import INDICATORS, Thresholds
+from vla_robust.reporting.runs import KEY
 
 TASKS = ["stack", "sweep"]
 
@@ -21,12 +22,16 @@ def write_run(
     faults=("clean", "fog"),
     episodes=20,
     tasks=TASKS,
+    traces=None,
+    calibrations=None,
+    weak_policy=None,
     **changed,
 ):
     """Every episode succeeds harmlessly, unless `outcome(row)` returns other values, or None to drop it.
 
     While `outcome` runs, `row["index"]` counts a cell's episodes. `changed` replaces settings; a
-    dict changes only the keys that it has. Faults begin at step 16.
+    dict changes only the keys that it has. Faults begin at step 16. `traces(row)` gives an episode's
+    traces, or None.
     """
     settings = {
         "env": {
@@ -39,6 +44,7 @@ def write_run(
         },
         "policies": {
             label: {"hash": f"hash of {label}", "family": "builtin", "chunk_size": 32, "cameras": {}}
+            | ({"weak_policy": weak_policy} if weak_policy else {})
             for label in policies
         },
         "methods": {label: [] for label in methods},
@@ -54,6 +60,7 @@ def write_run(
     versions = changed.pop("versions", {"mujoco": "3.3.2"})
     for name, value in (changed.pop("settings", {}) | changed).items():
         settings[name] = settings[name] | value if isinstance(value, dict) else value
+    settings["methods"] = {label: settings["methods"][label] for label in methods}
     manifest = {
         "kind": "evaluate",
         "format": 1,
@@ -61,7 +68,8 @@ def write_run(
         "sources": {label: f"checkpoints/{label}" for label in policies},
         "versions": versions,
         "renderer": "llvmpipe",
-    }
+    } | ({"calibrations": calibrations} if calibrations else {})
+    lines = []
     folder.mkdir(parents=True)
     (folder / "manifest.json").write_text(json.dumps(manifest))
     with (folder / "episodes.jsonl").open("w") as file:
@@ -91,4 +99,8 @@ def write_run(
             if (changes := outcome(row | {"index": index})) is not None:
                 row |= changes
                 file.write(json.dumps({"progress": float(row["success"])} | row) + "\n")
+                if traces and (traced := traces(row | {"index": index})):
+                    lines.append(json.dumps({name: row[name] for name in KEY} | {"traces": traced}) + "\n")
+    if traces:
+        (folder / "traces.jsonl").write_text("".join(lines))
     return folder

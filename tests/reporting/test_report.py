@@ -110,7 +110,7 @@ def test_markdown_renders_labels_as_they_were_written(folder):
 
 def test_latex_escapes_labels_and_keeps_its_columns(folder):
     sources = {path.stem: path.read_text(encoding="utf-8") for path in (folder / "tables").glob("*.tex")}
-    assert len(sources) == 7
+    assert len(sources) == 8
     assert r"\textbar{} {[}a{]}(b) {*}c{*} \$d\_1\$ \& 5\% \textbackslash{}end" in sources["success"]
     assert "$-$80.0" in sources["costs"]
     for source in sources.values():

@@ -1,7 +1,9 @@
-"""A calibration's figures, in words."""
+"""A calibration's figures, and whether two runs gave a method the same one."""
 
 from collections.abc import Mapping
 from typing import Any
+
+from vla_robust.reporting.runs import Run
 
 
 def describe_calibration(described: Mapping[str, Any]) -> str:
@@ -16,3 +18,35 @@ def describe_calibration(described: Mapping[str, Any]) -> str:
             f"of {gate['episodes']} episodes that were held out from its fit."
         )
     return text
+
+
+def gate_figures(run: Run, policy: str) -> dict[str, Any]:
+    described = _calibration(run, policy)
+    return described["figures"].get("gate", {}) if described else {}
+
+
+def other_aids(first: Run, second: Run, policy: str) -> list[str]:
+    """Which of the calibration and the weak policy differ for a method that both runs have.
+
+    A run holds only what its methods need, so that method cannot have used what either run lacks.
+    """
+    found = []
+    ours, theirs = (_calibration(run, policy) for run in (first, second))
+    if ours and theirs:
+        shared = ours["figures"].keys() & theirs["figures"].keys()
+        # How many episodes a calibration takes depends on which statistics it holds.
+        origins = [described["origin"] | {"episodes": None} for described in (ours, theirs)]
+        if shared and (
+            any(ours["figures"][name] != theirs["figures"][name] for name in shared)
+            or origins[0] != origins[1]
+            or first.settings.get("calibration") != second.settings.get("calibration")
+        ):
+            found.append("calibration")
+    weak = [run.settings["policies"][policy].get("weak_policy") for run in (first, second)]
+    if all(weak) and weak[0] != weak[1]:
+        found.append("weak_policy")
+    return found
+
+
+def _calibration(run: Run, policy: str) -> dict[str, Any] | None:
+    return run.manifest.get("calibrations", {}).get(policy)

@@ -15,11 +15,11 @@ from vla_robust.metrics.aggregates import (
     indicator_vector,
 )
 from vla_robust.metrics.statistics import wilson
+from vla_robust.reporting.replans import AROUND_ONSET
 from vla_robust.reporting.runs import Row
 from vla_robust.reporting.study import Arm, Condition, Episode
 
 SCOPES = ("episode", "window")
-_GAP_REPLANS = range(-6, 11)
 
 
 class Cell:
@@ -81,7 +81,7 @@ class Cell:
                 continue
             first = math.ceil(row["onset"] / self.arm.settings["executed_steps"])
             twin = clean.rows[clean.index[episode]]["gaps"] if clean and episode in clean.index else []
-            for offset in _GAP_REPLANS:
+            for offset in AROUND_ONSET:
                 replan = first + offset
                 if 0 <= replan < len(row["gaps"]) and row["gaps"][replan] is not None:
                     faulted[offset].append(row["gaps"][replan])

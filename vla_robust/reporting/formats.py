@@ -14,6 +14,11 @@ def number(value: float | None, share: bool = True, sign: str = "") -> str:
     return f"{round(100 * value, 9):{sign}z.1f}" if share else f"{round(value, 9):{sign}z.3f}"
 
 
+def significant(value: float | None, digits: int) -> str:
+    """For a figure of any size, such as a loss."""
+    return MISSING if value is None else f"{value:z#.{digits}g}".rstrip(".")
+
+
 def interval(entry: Mapping[str, Any], share: bool = True, sign: str = "") -> str:
     return f"[{number(entry['low'], share, sign)}, {number(entry['high'], share, sign)}]"
 

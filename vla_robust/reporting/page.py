@@ -12,10 +12,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from vla_robust.reporting import formats
+from vla_robust.reporting.calibrations import describe_calibration
 from vla_robust.reporting.findings import clear_indicators, overall, worse_elsewhere
-from vla_robust.reporting.plots import COLOURS, gap_plots
+from vla_robust.reporting.plots import COLOURS, gap_plots, trace_plots
+from vla_robust.reporting.study import ORACLE
+from vla_robust.reporting.trace_tables import trace_tables
 
 _CLIP_BYTES = 25_000_000
+_FIRST_PLOTS = ("gate_score", "updated", "loss", "actmad_loss", "latency")
+_MOST_PLOTS = 12
+"""Of traced names. The tables have them all."""
 
 
 def render_page(summary: Mapping[str, Any]) -> str:
@@ -32,6 +38,7 @@ def render_page(summary: Mapping[str, Any]) -> str:
         change=formats.change,
         p_value=formats.p_value,
         fault_of=formats.fault_of,
+        describe_calibration=describe_calibration,
         as_json=lambda value: json.dumps(value, ensure_ascii=False),
     )
     arms = [arm["label"] for arm in summary["arms"]]
@@ -45,13 +52,33 @@ def render_page(summary: Mapping[str, Any]) -> str:
         clear_indicators=partial(clear_indicators, summary),
         worse_elsewhere=partial(worse_elsewhere, summary),
     )
+    # With no method there is nothing to see by replan but the policies' latency, which the tables have.
+    adapts = any(arm["settings"]["method"] for arm in summary["arms"]) or any(summary["traces"].values())
     return templates.get_template("page.jinja").render(
         style=Markup(files(__package__).joinpath("page.css").read_text(encoding="utf-8")),
         overall=overall(summary),
         tasks=list(dict.fromkeys(task["task"] for cell in summary["cells"] for task in cell["tasks"])),
         plots={fault: _data_uri("image/svg+xml", svg) for fault, svg in gap_plots(summary).items()},
         clips=_embedded_clips(summary),
+        oracle=ORACLE,
+        traces={table.name: table for table in trace_tables(summary) if table.records and adapts},
+        curves=_embedded_curves(summary) if adapts else {},
     )
+
+
+def _embedded_curves(summary: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+    """For each traced name, its plot under each fault."""
+    curves: dict[str, list[Mapping[str, Any]]] = {name: [] for name in _FIRST_PLOTS}
+    curves["latency"] = [entry for entry in summary["latency"] if entry["fault"] and entry["points"]]
+    for curve in summary["traces"]["curves"]:
+        curves.setdefault(curve["name"], []).append(curve)
+    return {
+        name: {
+            fault: _data_uri("image/svg+xml", svg)
+            for fault, svg in trace_plots(summary, name, curves[name]).items()
+        }
+        for name in [name for name in curves if curves[name]][:_MOST_PLOTS]
+    }
 
 
 def _embedded_clips(summary: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:

@@ -1,4 +1,4 @@
-"""Read the folder that an evaluation writes: `manifest.json` and `episodes.jsonl`."""
+"""Read the folder that an evaluation writes: `manifest.json`, `episodes.jsonl` and `traces.jsonl`."""
 
 import codecs
 import json
@@ -9,6 +9,8 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
+import numpy as np
+
 from vla_robust.errors import InputError
 from vla_robust.files import MANIFEST
 from vla_robust.metrics.indicators import INDICATORS
@@ -18,6 +20,8 @@ EPISODES = "episodes.jsonl"
 TRACES = "traces.jsonl"
 KEY = ("policy", "method", "fault", "task", "episode")
 Row = dict[str, Any]
+Traces = dict[str, np.ndarray]
+"""For each name, a number for every replan of an episode. NaN is not traced."""
 
 _Kinds = Mapping[str, tuple[type, ...]]
 _MANIFEST: _Kinds = {"settings": (dict,), "sources": (dict,), "versions": (dict,), "renderer": (str,)}
@@ -45,6 +49,7 @@ _ROW: _Kinds = {
     "gaps": (list,),
     "clip": (str, NoneType),
 }
+_TRACED: _Kinds = {**{name: _ROW[name] for name in KEY}, "traces": (dict,)}
 _MEASUREMENT = {float, int, NoneType}
 
 
@@ -84,6 +89,21 @@ def load_run(folder: Path | str) -> Run:
     return Run(folder, manifest, list(rows.values()))
 
 
+def read_traces(run: Run) -> dict[tuple[str, str, str, str, int], Traces]:
+    """By `row_key`. An episode that was run again has several lines, of which the last holds."""
+    found = {}
+    for place, line in _read_lines(run.folder / TRACES):
+        _check(line, _TRACED, place)
+        try:
+            values = np.array(list(line["traces"].values()), float)
+        except (TypeError, ValueError):
+            values = None
+        if values is None or (line["traces"] and values.ndim != 2):
+            raise _damaged(place, "its traces are not lists of numbers of one length")
+        found[row_key(line)] = dict(zip(line["traces"], values, strict=True)) if values.size else {}
+    return found
+
+
 def row_key(row: Row) -> tuple[str, str, str, str, int]:
     """What names an episode within its run."""
     return row["policy"], row["method"], row["fault"], row["task"], row["episode"]
@@ -120,11 +140,14 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     _check(manifest["settings"]["thresholds"], {"window": (int,)}, str(path))
     for policy in manifest["settings"]["policies"].values():
         _check(policy, {"hash": (str,), "family": (str,)}, str(path))
+    _check({"calibrations": {}} | manifest, {"calibrations": (dict,)}, str(path))
+    for calibration in manifest.get("calibrations", {}).values():
+        _check(calibration, {"origin": (dict,), "figures": (dict,)}, str(path))
     return manifest
 
 
 def _read_lines(path: Path) -> Iterator[tuple[str, Any]]:
-    if not path.exists():  # The run stopped before its first episode ended.
+    if not path.exists():  # The run stopped before its first episode ended, or kept no traces.
         return
     with path.open("rb") as lines:
         for number, line in enumerate(lines, start=1):

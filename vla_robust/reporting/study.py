@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vla_robust.errors import InputError, unknown
-from vla_robust.reporting.runs import Row, Run, same_outcome
+from vla_robust.reporting.calibrations import other_aids
+from vla_robust.reporting.replans import Traced
+from vla_robust.reporting.runs import Row, Run, read_traces, row_key, same_outcome
+
+ORACLE = "(oracle)"
 
 Episode = tuple[str, int, int, str]
 """Task, initial state, seed and the hash of the settled state."""
@@ -45,7 +49,10 @@ class Study:
         self.conditions: list[Condition] = []
         self.cells: dict[tuple[Arm, Condition], dict[Episode, Row]] = {}
         self.clips: dict[tuple[Arm, Condition], dict[Episode, tuple[Run, Row]]] = {}
+        self.traces: dict[tuple[Arm, Condition], list[Traced]] = {}
         self.notes: list[str] = []
+        self._traced: set[tuple[Arm, Condition, Episode]] = set()
+        self._sources: dict[Arm, list[Run]] = {}
         for number, run in enumerate(runs, start=1):
             self._add(run, number)
 
@@ -66,6 +73,7 @@ class Study:
             for method in settings["methods"]
         }
         repeated = disputed = 0
+        traces = read_traces(run)
         by_fault: dict[str, list[tuple[Episode, Row]]] = {fault: [] for fault in settings["faults"]}
         for row in run.rows:
             by_fault[row["fault"]].append(
@@ -83,6 +91,11 @@ class Study:
                     disputed += 1
                 elif row["clip"]:
                     self.clips.setdefault(cell, {}).setdefault(episode, (run, row))
+                if own := traces.get(row_key(row)):
+                    counts = same_outcome(kept, row) and (*cell, episode) not in self._traced
+                    self.traces.setdefault(cell, []).append(Traced(run, row, own, counts))
+                    if counts:
+                        self._traced.add((*cell, episode))
         if repeated:
             self.notes.append(f"Run {number} repeats {repeated} episodes of an earlier run. They count once.")
         if disputed:
@@ -92,28 +105,40 @@ class Study:
             )
 
     def _arm(self, policy: str, method: str, run: Run, number: int) -> Arm:
+        described = run.settings["policies"][policy]
         settings = {
-            "policy": run.settings["policies"][policy],
+            "policy": {name: value for name, value in described.items() if name != "weak_policy"},
             "method": run.settings["methods"][method],
             "executed_steps": run.settings["executed_steps"],
             "precision": run.settings["precision"],
         }
         namesakes = [arm for arm in self.arms if (arm.policy, arm.method) == (policy, method)]
+
+        def changes(arm: Arm) -> list[str]:
+            # With no method, an arm reads neither a calibration nor a weak policy.
+            earlier = self._sources[arm] if settings["method"] else []
+            aids = {name for other in earlier for name in other_aids(other, run, policy)}
+            return [key for key in settings if settings[key] != arm.settings[key]] + sorted(aids)
+
         for arm in namesakes:
-            if arm.settings == settings:
+            if not changes(arm):
+                self._sources[arm].append(run)
                 return arm
         policies, methods = (
             len({label for other in self.runs for label in other.settings[axis]})
             for axis in ("policies", "methods")
         )
         name = f"{policy}/{method}" if (policies > 1) == (methods > 1) else policy if policies > 1 else method
+        if ORACLE in method and name == policy:
+            name = f"{policy}/{method}"
         label = _unused(name, number, [arm.label for arm in self.arms])
         if namesakes:
-            changed = ", ".join(key for key in settings if settings[key] != namesakes[0].settings[key])
+            changed = ", ".join(changes(namesakes[0]))
             self.notes.append(
                 f"In run {number}, {name} has other settings ({changed}). It is shown as {label}."
             )
         self.arms.append(Arm(label, policy, method, settings))
+        self._sources[self.arms[-1]] = [run]
         return self.arms[-1]
 
     def _condition(self, fault: str, rows: Sequence[tuple[Episode, Row]], run: Run, number: int) -> Condition:

@@ -8,6 +8,7 @@ from vla_robust.reporting.cells import Cell
 from vla_robust.reporting.comparisons import SHOWN, Match, contrast, judge, match, recovered
 from vla_robust.reporting.runs import Run
 from vla_robust.reporting.study import Arm, Condition, Study
+from vla_robust.reporting.traces import describe_traces, trace_notes
 
 FORMAT = 1
 _Cells = Mapping[tuple[Arm, Condition], Cell]
@@ -46,6 +47,7 @@ def summarize(runs: Sequence[Run], baseline: str | None = None) -> dict[str, Any
     costs = [_labels(m) | contrast([m]) for m in against_clean if m.episodes]
     for table in (gains, pooled, costs):
         judge(table)
+    by_replan = describe_traces(study, reference)
     return {
         "format": FORMAT,
         "env": {name: runs[0].settings["env"][name] for name in ("name", "version", "fps", "image_size")},
@@ -60,11 +62,14 @@ def summarize(runs: Sequence[Run], baseline: str | None = None) -> dict[str, Any
             *study.notes,
             *_pairing_notes(study.arms, reference, against_baseline, against_clean),
             *_cell_notes(study.arms, cells),
+            *trace_notes(study, by_replan["traces"]),
         ],
         "cells": [cell.describe(clean.get(arm)) for (arm, _), cell in cells.items()],
         "gains": gains,
         "pooled": pooled,
         "costs": costs,
+        "averages": list(_averages(study, cells)),
+        **by_replan,
         "clips": list(_clips(study)),
         "runs": [_provenance(run) for run in runs],
     }
@@ -82,6 +87,15 @@ def _pooled(arms: Sequence[Arm], matches: Sequence[Match], clean: Cell | None) -
         if len(own) > 1:
             labels = {"arm": arm.label, "fault": None, "faults": [m.candidate.condition.label for m in own]}
             yield labels | contrast(own) | {"recovered": recovered(own, clean)}
+
+
+def _averages(study: Study, cells: _Cells) -> Iterator[dict[str, Any]]:
+    """Each fault weighs the same. An arm that lacks one has no average, which would look like the others'."""
+    faults = [condition for condition in study.conditions if not condition.clean]
+    for arm in study.arms:
+        if faults and all((arm, fault) in cells for fault in faults):
+            rates = [float(cells[arm, fault].success.mean()) for fault in faults]
+            yield {"arm": arm.label, "success": sum(rates) / len(rates)}
 
 
 def _run_notes(runs: Sequence[Run]) -> Iterator[str]:
@@ -167,4 +181,5 @@ def _provenance(run: Run) -> dict[str, Any]:
         "planned": run.planned,
         "finished": run.finished,
         **{name: run.manifest[name] for name in ("settings", "sources", "versions", "renderer")},
+        "calibrations": run.manifest.get("calibrations", {}),
     }

@@ -3,11 +3,11 @@
 import csv
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from vla_robust.reporting.formats import one_line
-from vla_robust.reporting.tables import Table
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -24,6 +24,19 @@ _LATEX = str.maketrans(
 )
 
 
+@dataclass(frozen=True)
+class Table:
+    name: str
+    caption: str
+    records: list[dict[str, Any]]
+    """For CSV and W&B. Shares lie in [0, 1]."""
+    header: list[str]
+    lines: list[list[str]]
+    """For Markdown and LaTeX. Shares are in percent."""
+    labels: int
+    """How many columns of `lines`, from the left, hold text."""
+
+
 def write_table(table: Table, folder: Path, warning: str = "") -> None:
     """Write the three files, with `warning` after the caption. An empty table leaves none behind."""
     markdown, values, latex = (folder / f"{table.name}.{suffix}" for suffix in ("md", "csv", "tex"))
@@ -36,7 +49,7 @@ def write_table(table: Table, folder: Path, warning: str = "") -> None:
     latex.write_text(_latex(table, caption), encoding="utf-8")
     with values.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(table.records[0])
+        writer.writerow(map(_inert, table.records[0]))
         writer.writerows(map(_inert, record.values()) for record in table.records)
 
 

@@ -1,25 +1,13 @@
 """The summary as tables: unrounded records for programs, and rounded lines for readers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from vla_robust.reporting.formats import MISSING, change, fault_of, number, p_value, rate
+from vla_robust.reporting.table_files import Table
+from vla_robust.reporting.trace_tables import trace_tables
 
 _Summary = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str
-    caption: str
-    records: list[dict[str, Any]]
-    """For CSV and W&B. Shares lie in [0, 1]."""
-    header: list[str]
-    lines: list[list[str]]
-    """For Markdown and LaTeX. Shares are in percent."""
-    labels: int
-    """How many columns of `lines`, from the left, hold text."""
 
 
 def build_tables(summary: _Summary) -> list[Table]:
@@ -27,12 +15,14 @@ def build_tables(summary: _Summary) -> list[Table]:
     gains, baseline = [*summary["gains"], *summary["pooled"]], summary["baseline"]
     return [
         _success(summary),
+        _methods(summary),
         _tasks(summary),
         _indicators(summary),
         _changes("gains", baseline, gains),
         _verdicts("gain_verdicts", baseline, gains, summary),
         _changes("costs", "clean", summary["costs"]),
         _verdicts("cost_verdicts", "clean", summary["costs"], summary),
+        *trace_tables(summary),
     ]
 
 
@@ -48,6 +38,38 @@ def _success(summary: _Summary) -> Table:
         for fault in summary["faults"]
     ]
     return Table("success", "Success in %, with 95% Wilson intervals.", records, ["Fault", *arms], lines, 1)
+
+
+def _methods(summary: _Summary) -> Table:
+    """The layout of Table 1 in SALT's paper. It is empty unless there are arms and a fault to compare."""
+    faults = [fault["label"] for fault in summary["faults"] if not fault["clean"]]
+    columns = [fault["label"] for fault in summary["faults"] if fault["clean"]] + faults
+    rates = {(cell["arm"], cell["fault"]): cell["success"] for cell in summary["cells"]}
+    averages = {entry["arm"]: entry["success"] for entry in summary["averages"]}
+    gains = {
+        entry["arm"]: entry["success"]
+        for entry in (*summary["gains"], *summary["pooled"])
+        if entry.get("faults", [entry["fault"]]) == faults
+    }
+    records, lines = [], []
+    for arm in (arm["label"] for arm in summary["arms"] if faults and len(summary["arms"]) > 1):
+        shares = {f"success/{fault}": rates.get((arm, fault)) for fault in columns}
+        shares["average"] = averages.get(arm)
+        gain = gains.get(arm, {})
+        paired = {key: gain.get(key) for key in ("pairs", "difference", "low", "high", "p", "p_holm")}
+        records.append({"arm": arm, **shares, "against": summary["baseline"], **paired})
+        tested = (
+            [str(gain["pairs"]), change(gain), p_value(gain["p"]), p_value(gain["p_holm"])]
+            if gain
+            else [MISSING] * 4
+        )
+        lines.append([arm, *map(number, shares.values()), *tested])
+    caption = (
+        "Success in %. The average is over the faults, without clean. The gain is paired with "
+        f"{summary['baseline']} over the same faults, in points, with its 95% interval."
+    )
+    header = ["Arm", *columns, "Average", "Pairs", "Gain", "p", "p (Holm)"]
+    return Table("methods", caption, records, header, lines, 1)
 
 
 def _tasks(summary: _Summary) -> Table:
