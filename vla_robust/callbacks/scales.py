@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -64,9 +64,17 @@ class Scales:
 
 def _factorise(layer: nn.Linear) -> _Factors:
     """A decomposition takes seconds at full size, so it is kept until training changes the weight."""
-    weight, known = layer.weight.detach(), _factors.get(layer)
+    weight, known = _weight(layer), _factors.get(layer)
     if known is None or known.weight.device != weight.device or not torch.equal(known.weight, weight):
         with torch.autocast(weight.device.type, enabled=False):
             left, values, right = torch.linalg.svd(weight.float(), full_matrices=False)
         known = _factors[layer] = _Factors(weight.clone(), left * values, right)
     return known
+
+
+def _weight(layer: Any) -> Tensor:
+    if isinstance(layer, nn.Linear):
+        return layer.weight.detach()
+    # Under LoRA, `weight` lacks what has been learned. The layer's answer to each unit vector has it.
+    units = torch.eye(layer.in_features).to(layer.weight)
+    return (layer(units) - layer(torch.zeros_like(units))).mT

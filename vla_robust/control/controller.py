@@ -172,8 +172,13 @@ class Controller:
         autocast = torch.autocast(
             self.policy.device.type, torch.bfloat16, self._autocast, cache_enabled=False
         )
-        with torch.inference_mode(False), torch.no_grad(), autocast:
-            yield
+        callers_dtype = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float32)  # A Trainer with precision="bf16-true" has changed it.
+        try:
+            with torch.inference_mode(False), torch.no_grad(), autocast:
+                yield
+        finally:
+            torch.set_default_dtype(callers_dtype)
 
 
 def check_executed_steps(executed_steps: int, chunk_size: int) -> None:

@@ -36,7 +36,8 @@ class Method(Callback):
 
         Keep an episode's state in attributes that have one.
         """
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        hidden = ("log", "log_dict")  # A Trainer sets these on its callbacks.
+        return {name: value for name, value in vars(self).items() if name[0] != "_" and name not in hidden}
 
     def needs_statistics(self) -> tuple[type["Statistic"], ...]:
         """What it reads from `controller.calibration`."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from vla_robust.callbacks.stacks import FROZEN, MethodEntry
 from vla_robust.envs.base import EnvConfig
-from vla_robust.envs.catalogue import ENVIRONMENTS
+from vla_robust.envs.catalogue import find_environment
 from vla_robust.errors import InputError, unknown
 from vla_robust.evaluation.plan import PolicySource, label_policies, make_conditions
 from vla_robust.evaluation.runner import evaluate
@@ -41,11 +41,8 @@ def run_benchmark(
     for name in settings:
         if name not in names:
             raise unknown("setting", name, names)
-    if isinstance(env, str):
-        if env not in ENVIRONMENTS:
-            raise unknown("environment", env, ENVIRONMENTS)
-        env = ENVIRONMENTS[env]()
-    conditions = make_conditions(env, methods, faults, EvaluationSettings(workers=workers, **settings))
+    chosen = EvaluationSettings(workers=workers, **settings)
+    conditions = make_conditions(find_environment(env), methods, faults, chosen)
     listed = (
         policy.values()
         if isinstance(policy, Mapping)

@@ -105,6 +105,10 @@ class Conditions:
     def admit(self, source: PolicySource, cameras: Mapping[str, str] | None) -> PolicyInfo:
         """Describe a policy, and refuse it if it cannot run under these conditions."""
         info = describe_policy(source, cameras)
+        self.check_policy(info)
+        return info
+
+    def check_policy(self, info: PolicyInfo) -> None:
         self.check_robot(info)
         check_executed_steps(self.executed_steps, info.chunk_size)
         for method in self.methods:
@@ -115,7 +119,6 @@ class Conditions:
                     f"The fault {fault.label!r} acts on the {fault.cameras[0]} camera, which the policy "
                     f"{info.folder} does not use. Leave the fault out, or bind the camera with `cameras`."
                 )
-        return info
 
     def weak_policy(self, info: PolicyInfo) -> PolicyInfo | None:
         if any(method.needs_weak_policy() for method in self.methods):

@@ -1,0 +1,115 @@
+"""`RobustnessEval`: closed-loop episodes beside anybody's LightningModule."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch import nn
+
+from vla_robust.callbacks.checks import whole
+from vla_robust.callbacks.stacks import FROZEN, MethodEntry
+from vla_robust.envs.base import EnvConfig
+from vla_robust.errors import InputError
+from vla_robust.evaluation.logged import PREFIX, scalars
+from vla_robust.evaluation.rollouts import Rollouts, refuse_sharding
+from vla_robust.evaluation.settings import DEFAULT_FAULTS
+from vla_robust.faults import FaultEntry
+from vla_robust.policies.live import find_live_policy
+from vla_robust.reporting.runs import Row
+
+
+class RobustnessEval(Callback):
+    """Evaluates the weights as they are, at the end of each epoch, validation and test, and logs the means.
+
+    It leaves the weights, their gradients, the modules' modes and the global generators as it found them.
+
+    Args:
+        policy: a LeRobot policy, with its two `processors`; or the result of `load_policy`. None takes the
+            one that the LightningModule holds.
+        methods: compared with each other, as in `run_benchmark`.
+        episodes: for each method and fault.
+        every_n_steps: in `fit`, evaluate after this many optimizer steps instead.
+        settings: as for `run_benchmark`, but for what the Trainer decides.
+    """
+
+    def __init__(
+        self,
+        policy: nn.Module | None = None,
+        processors: Sequence[Any] | None = None,
+        env: str | EnvConfig = "tabletop",
+        faults: Iterable[FaultEntry] = DEFAULT_FAULTS,
+        methods: Iterable[MethodEntry] | Mapping[str, MethodEntry] = (FROZEN,),
+        *,
+        episodes: int = 10,
+        every_n_steps: int | None = None,
+        cameras: Mapping[str, str] | None = None,
+        **settings: Any,
+    ) -> None:
+        if not isinstance(policy, nn.Module | None):
+            raise InputError(
+                f"policy={policy!r} must be the policy object that is being trained, or None to find it in "
+                "the LightningModule. To evaluate a saved policy, use `RolloutModule` or `run_benchmark`."
+            )
+        self._given, self._processors, self._cameras = policy, processors, cameras
+        self._rollouts = Rollouts(env, methods, faults, {"episodes": episodes, **settings})
+        self._every = None if every_n_steps is None else whole("every_n_steps", every_n_steps, 1, 10**9)
+        self._evaluated_at: int | None = None
+        self.rows: list[Row] = []
+        """One for each episode of the last evaluation, with its per-replan "traces"."""
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        refuse_sharding(trainer)
+        self._evaluated_at = None
+        if stage == "fit" and self._rollouts.conditions.settings.calibration is not None:
+            raise InputError(
+                "A calibration holds for one set of weights, and `fit` changes them. Leave `calibration` "
+                "out, and each evaluation makes its own."
+            )
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """By now `configure_model` has built the policy, and no training step has been spent."""
+        self._admit(trainer, pl_module)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._last_step = trainer.global_step
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *batch: Any) -> None:
+        stepped, self._last_step = trainer.global_step != self._last_step, trainer.global_step
+        if self._every and stepped and trainer.global_step % self._every == 0:
+            self._evaluate(trainer, pl_module)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._due_with_epochs(trainer):
+            self._evaluate(trainer, pl_module)
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != "fit":
+            self.on_test_epoch_end(trainer, pl_module)
+        elif not trainer.sanity_checking and self._due_with_epochs(trainer):
+            self._evaluate(trainer, pl_module)
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._admit(trainer, pl_module)
+        self._evaluate(trainer, pl_module)
+
+    def _due_with_epochs(self, trainer: Trainer) -> bool:
+        """Also if a checkpoint is about to read a key, which must never be that of earlier weights."""
+        return not self._every or any(
+            isinstance(saver, ModelCheckpoint) and saver.every_n_epochs and PREFIX in (saver.monitor or "")
+            for saver in trainer.checkpoint_callbacks
+        )
+
+    def _admit(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        holder = pl_module if self._given is None else self._given
+        with torch.inference_mode(False):
+            self._policy = find_live_policy(holder, self._processors, self._cameras)
+            refuse_sharding(trainer, self._policy)
+            self._rollouts.admit(self._policy)
+
+    def _evaluate(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._evaluated_at != trainer.global_step:
+            self.rows = self._rollouts.run(trainer, self._policy)
+            self._evaluated_at = trainer.global_step
+        pl_module.log_dict(scalars(self.rows), batch_size=1, sync_dist=True)

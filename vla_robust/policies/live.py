@@ -1,0 +1,57 @@
+"""A policy that is in memory, perhaps in the middle of someone's training."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from lerobot.policies.pretrained import PreTrainedPolicy
+from torch import nn
+
+from vla_robust.errors import InputError
+from vla_robust.policies.base import Policy
+from vla_robust.policies.cameras import UNUSED, bind_cameras, short_name
+from vla_robust.policies.contract import Contract
+from vla_robust.policies.families import family_class
+from vla_robust.policies.info import PolicyInfo
+
+
+def find_live_policy(
+    holder: nn.Module, processors: Sequence[Any] | None, cameras: Mapping[str, str] | None = None
+) -> Policy:
+    """The one policy that `holder` is or contains. It shares its weights, and leaves `processors` alone.
+
+    `processors` are the preprocessor and the postprocessor, which a LeRobot policy needs.
+    """
+    ours = [module for module in holder.modules() if isinstance(module, Policy)]
+    found = ours or [module for module in holder.modules() if isinstance(module, PreTrainedPolicy)]
+    if len(found) != 1:
+        raise InputError(
+            f"The {type(holder).__name__} holds {len(found)} policies. Set `policy` to the LeRobot policy, "
+            "or the result of `load_policy`, that is to be evaluated."
+        )
+    if ours:
+        if processors is not None or cameras is not None:
+            raise InputError("A policy from `load_policy` has its processors and cameras. Leave them out.")
+        return ours[0]
+    if not isinstance(processors, Sequence) or len(processors) != 2:
+        raise InputError(
+            "A LeRobot policy needs processors=(preprocessor, postprocessor), as `make_pre_post_processors` "
+            f"gives them, but got {type(processors).__name__}."
+        )
+    model: Any = found[0]
+    preprocessor, postprocessor = deepcopy(tuple(processors))
+    keys = list(model.config.image_features)
+    renames = [getattr(step, "rename_map", {}) for step in preprocessor.steps]
+    aliases = {key: alias for rename in renames for alias, key in rename.items()}
+    empty = {f"{UNUSED}_{short_name(key)}": key for key in keys if "empty_camera" in key}
+    slots = bind_cameras(keys, cameras, known=empty, aliases=aliases)
+    return family_class(model.config.type)(model, preprocessor, postprocessor, Contract(slots))
+
+
+def describe_live_policy(policy: Policy) -> PolicyInfo:
+    """For checks and their messages. It has no files, and so no `hash`."""
+    names = ("family", "chunk_size", "state_dim", "action_dim", "cameras", "inputs", "contract")
+    weight_bytes = sum(weight.nbytes for weight in policy.parameters())
+    shared = {name: getattr(policy, name) for name in names}
+    return PolicyInfo(folder=Path("in memory"), weight_bytes=weight_bytes, **shared)
