@@ -29,6 +29,21 @@ class Relative:
         return self.checkpoint.weights[self._names[name]]
 
 
+def relate(base: Checkpoint, *checkpoints: Checkpoint) -> list[Relative]:
+    """Check `checkpoints` against the base, which gains each tied name that they store beside its own.
+
+    π0.5's public checkpoints store the embedding only as `lm_head`, and a fine-tune then moves the two apart.
+    """
+    for other in checkpoints:
+        for group in _ties(base, other):
+            here, there = sorted(group & base.weights.specs.keys()), group & other.weights.specs.keys()
+            if here and there > set(here) and _are_equal(base, here):
+                for name in sorted(there - set(here)):
+                    base.weights.alias(name, here[0])
+                    base.ties.pop(name, None)
+    return [Relative(base, checkpoint) for checkpoint in checkpoints]
+
+
 def check_shapes(
     base: Mapping[str, Sequence[int]], other: Mapping[str, Sequence[int]], owner: object
 ) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from vla_robust.arithmetic.agreement import Relative, check_normalisation
+from vla_robust.arithmetic.agreement import relate
 from vla_robust.arithmetic.checkpoints import Checkpoint
 from vla_robust.arithmetic.combining import COMBINATIONS, combine
 from vla_robust.arithmetic.dart import domain_vector
@@ -47,7 +47,7 @@ def merge_policies(
     """DART, as in `domain_arithmetic`. The config and the processors are the target's."""
     rule = Rule(filtering, scaling, rank)
     inputs = [Checkpoint(base, "base"), Checkpoint(source, "source"), Checkpoint(target, "target")]
-    old, new = (Relative(inputs[0], checkpoint) for checkpoint in inputs[1:])
+    old, new = relate(*inputs)
     merge = Merge("dart", inputs, output, alpha, components, precision, **asdict(rule))
 
     def compute(name: str) -> Tensor:
@@ -70,7 +70,7 @@ def retain_policy(
 ) -> MergeReport:
     """RETAIN (arXiv 2512.08333): (1 − α) base + α target. The config and the processors are the target's."""
     inputs = [Checkpoint(base, "base"), Checkpoint(target, "target")]
-    tuned = Relative(inputs[0], inputs[1])
+    (tuned,) = relate(*inputs)
     merge = Merge("retain", inputs, output, alpha, components, precision)
     return merge.write(merge.survey(tuned), lambda name: update(merge.base.weights[name], tuned[name]))
 
@@ -139,7 +139,7 @@ def transplant(
 ) -> MergeReport:
     """The base, with the donor's weights in `components`. The config and the processors stay the base's."""
     recipient, giver = Checkpoint(base, "base"), Checkpoint(donor, "donor")
-    given = Relative(recipient, giver)
+    (given,) = relate(recipient, giver)
     merge = Merge("transplant", [recipient, giver, recipient], output, None, components or [], precision)
     return merge.write(merge.survey(given), given.__getitem__)
 
@@ -153,5 +153,5 @@ def _kept_vector(base: Checkpoint, merged: Checkpoint) -> tuple[TensorFiles, Mer
             f"{merged} was merged from other weights than {base}, and its vector holds for those only. "
             f"Its base was {report.inputs['base']}."
         )
-    check_normalisation(base, merged)
+    relate(base, merged)
     return TensorFiles([merged.folder / VECTOR]), report

@@ -17,6 +17,7 @@ from vla_robust.arithmetic.subspaces import (
     randomised_overlap,
     randomised_svd,
     row_powers,
+    sharpen,
 )
 from vla_robust.arithmetic.tensors import squared_norm
 
@@ -61,7 +62,7 @@ def _subtract(source: Tensor, target: Tensor, rule: Rule, tall: bool) -> Alignme
     s, t = source.numpy(), target.numpy()
     if tall:
         overlap = exact_overlap(s, t) if sketch is None else randomised_overlap(s, t, sketch)
-        rank = _leading(overlap.powers, target_power)
+        rank = _leading(overlap.powers, overlap.powers.sum() if sketch is None else target_power)
         captured = overlap.captured[:rank].sum()
     else:
         rank, captured = _wide_overlap(s, t, source_power, target_power, sketch)
@@ -90,7 +91,9 @@ def _wide_overlap(
     if target_power < LEADING_SHARE * (target_power + EPSILON):  # No count of directions is enough.
         return len(target), source_power
     if sketch is None:
-        powers, directions = eigenpairs(target @ target.T)  # Only leading vectors count, so float32 will do.
+        powers, directions = eigenpairs(target @ target.T)
+        target_power = powers.sum()  # The round-off of the largest values then cancels in their share.
+        sharpen(target, powers, directions, around=_leading(powers, target_power))
     else:
         directions, powers, _ = randomised_svd(target, sketch)
     rank = _leading(powers, target_power)

@@ -14,6 +14,7 @@ from vla_robust.seeding import keyed_rng
 NULL = 1e-6
 """A singular value below this share of the largest is round-off, and its direction is arbitrary."""
 ROWS = 8192
+NEIGHBOURS = 48
 OVERSAMPLING = 10
 POWER_ITERATIONS = 4
 
@@ -74,6 +75,17 @@ def eigenpairs(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues in falling order, and their vectors as columns. Overwrites `gram`."""
     values, vectors = scipy.linalg.eigh(gram.T, driver="evd", overwrite_a=True, check_finite=False)
     return values[::-1].astype(np.float64), np.asfortranarray(vectors[:, ::-1])
+
+
+def sharpen(matrix: np.ndarray, powers: np.ndarray, directions: np.ndarray, around: int) -> None:
+    """Redo in float64, in place, those eigenpairs of a float32 Gram matrix that lie near index `around`.
+
+    Float32 mixes small neighbouring directions. That matters only where the leading ones are cut off.
+    """
+    near = slice(max(around - NEIGHBOURS, 0), around + NEIGHBOURS)
+    rows = (directions[:, near].T @ matrix).astype(np.float64)
+    powers[near], rotation = eigenpairs(rows @ rows.T)
+    directions[:, near] = directions[:, near] @ rotation
 
 
 def row_powers(matrix: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ class TensorFiles:
         self.files = list(files)
         self.specs: dict[str, Spec] = {}
         self.metadata: dict[str, str] = {}
-        self._homes: dict[str, Path] = {}
+        self._homes: dict[str, tuple[Path, str]] = {}
         for file in files:
             try:
                 self._read_header(file)
@@ -56,8 +56,13 @@ class TensorFiles:
 
     def __getitem__(self, name: str) -> Tensor:
         # The file is mapped anew each time, so that the pages of earlier tensors leave memory with them.
-        with safe_open(self._homes[name], framework="pt") as stored:
-            return stored.get_tensor(name)
+        file, key = self._homes[name]
+        with safe_open(file, framework="pt") as stored:
+            return stored.get_tensor(key)
+
+    def alias(self, name: str, stored: str) -> None:
+        """Offer the tensor `stored` under `name` as well."""
+        self.specs[name], self._homes[name] = self.specs[stored], self._homes[stored]
 
     def _read_header(self, file: Path) -> None:
         with safe_open(file, framework="pt") as stored:
@@ -70,7 +75,7 @@ class TensorFiles:
                         "Use the checkpoint from before it was quantised."
                     )
                 self.specs[name] = Spec(tuple(entry.get_shape()), DTYPES[entry.get_dtype()])
-                self._homes[name] = file
+                self._homes[name] = file, name
 
 
 @contextmanager
@@ -81,7 +86,8 @@ def tensor_writer(
     codes = {dtype: code for code, dtype in DTYPES.items()}
     header: dict[str, object] = {"__metadata__": {"format": "pt", **metadata}}
     pending, end = {}, 0
-    for name in sorted(specs, key=lambda name: -specs[name].dtype.itemsize):  # This keeps each one aligned.
+    # The library's own order, which keeps each tensor aligned.
+    for name in sorted(specs, key=lambda name: (-specs[name].dtype.itemsize, name)):
         pending[name], end = end, end + specs[name].size
         shape, dtype = specs[name]
         header[name] = {"dtype": codes[dtype], "shape": shape, "data_offsets": [pending[name], end]}
