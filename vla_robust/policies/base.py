@@ -165,7 +165,10 @@ class Policy(nn.Module, ABC):
         return self._sample(encoding, noise.to(self.device, torch.float32))
 
     def normalise(self, key: str, values: Tensor) -> Tensor:
-        """States or actions, as LeRobot's `key` says, from the robot's units to the policy's."""
+        """Values of LeRobot's feature `key`, from the robot's units to the policy's.
+
+        For a `relative` policy, actions are whole chunks from which the state is already subtracted.
+        """
         return transition_to_batch(self._normaliser(batch_to_transition({key: values.float()})))[key]
 
     def to_robot(self, chunk: Tensor, state: Tensor | None = None) -> Tensor:

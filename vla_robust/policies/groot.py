@@ -159,12 +159,16 @@ class Groot(Policy):
         return [attention.to_k for attention in attentions if attention.is_cross_attention]
 
     def vision_blocks(self, frames: Mapping[str, Tensor]) -> dict[str, list[Tensor]]:
-        count, visual = len(frames[self._views[0]]), self._backbone.visual
-        batch = self.preprocess(frames, torch.zeros(count, self.state_dim), [""] * count)
-        with tapped(visual.blocks) as outputs:
-            visual(batch["pixel_values"].to(visual.dtype), grid_thw=batch["image_grid_thw"])
-        blocks = [self._by_role(output, count) for output in outputs]
-        return {role: [block[role] for block in blocks] for role in self.cameras}
+        visual, blocks = self._backbone.visual, {}
+        for role, frame in frames.items():
+            count = len(frame)
+            every_view = dict.fromkeys(self._views, frame)  # The preprocessor takes only whole observations.
+            batch = self.preprocess(every_view, frame.new_zeros(count, self.state_dim), [""] * count)
+            patches = self._by_role(batch["pixel_values"], count)[role].flatten(0, 1)
+            with tapped(visual.blocks) as outputs:
+                visual(patches.to(visual.dtype), grid_thw=batch["image_grid_thw"][:count])
+            blocks[role] = [output.unflatten(0, (count, -1)) for output in outputs]
+        return blocks
 
     def _by_role(self, rows: Tensor, count: int) -> dict[str, Tensor]:
         views = rearrange(rows, "(b view n) d -> view b n d", b=count, view=len(self._views))

@@ -63,8 +63,13 @@ def read_layout(config: Any, preprocessor: Any, postprocessor: Any) -> Layout:
         probe = {OBS_STATE: torch.ones(1, len(action.anchors)), ACTION: torch.zeros(1, len(action.anchors))}
         changed = transition_to_batch(replace(subtract)(batch_to_transition(probe)))[ACTION][0]
         action = replace(action, anchors=[index if entry else None for index, entry in enumerate(changed)])
+    state_dim = config.robot_state_feature.shape[0]
+    if grouped and decoder.use_relative_action and len(state.low) == len(action.anchors) < state_dim:
+        # LeRobot then has statistics for only as much of the state as the action spans, and takes 0..1.
+        rest = state_dim - len(state.low)
+        state = Bounds(torch.cat([state.low, torch.zeros(rest)]), torch.cat([state.high, torch.ones(rest)]))
     for what, found, declared in (
-        (OBS_STATE, len(state.low), config.robot_state_feature.shape[0]),
+        (OBS_STATE, len(state.low), state_dim),
         (ACTION, len(action.anchors), config.action_feature.shape[0]),
     ):
         if found != declared:

@@ -118,8 +118,9 @@ class Pi05(Policy):
 
     def vision_blocks(self, frames: Mapping[str, Tensor]) -> dict[str, list[Tensor]]:
         blocks = {}
-        for role, key in self.cameras.items():
-            image = self.lerobot._preprocess_images({key: frames[role]})[0][0]
+        for role, frame in frames.items():
+            key = self.cameras[role]
+            image = self.lerobot._preprocess_images({key: self.normalise(key, frame)})[0][0]
             with tapped(self._vlm.vision_tower.encoder.layers) as blocks[role]:
                 self._both.embed_image(image)
         return blocks

@@ -39,9 +39,9 @@ class Pocket(Policy):
 
     def vision_blocks(self, frames: Mapping[str, Tensor]) -> dict[str, list[Tensor]]:
         vision, blocks = self.lerobot.model.vision, {}
-        for role in frames:
+        for role, frame in frames.items():
             with tapped(vision.blocks) as blocks[role]:
-                vision(frames[role].to(self.device))
+                vision(self.normalise(self.cameras[role], frame.to(self.device)))
         return blocks
 
     def _encode(self, batch: dict[str, Any]) -> PocketEncoding:

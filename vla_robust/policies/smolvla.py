@@ -97,7 +97,8 @@ class SmolVLA(Policy):
     def vision_blocks(self, frames: Mapping[str, Tensor]) -> dict[str, list[Tensor]]:
         both, blocks = self.lerobot.model.vlm_with_expert, {}
         for role, frame in frames.items():
-            image = self.lerobot.prepare_images({self.cameras[role]: frame.to(self.device)})[0][0]
+            key = self.cameras[role]
+            image = self.lerobot.prepare_images({key: self.normalise(key, frame.to(self.device))})[0][0]
             with tapped(both.vlm.model.vision_model.encoder.layers) as blocks[role]:
                 both.embed_image(image)
         return blocks

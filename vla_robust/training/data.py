@@ -93,7 +93,8 @@ def _check_fit(policy: Policy, source: DatasetSource) -> None:
                 f"{source.width(key)}. Use data from the robot that the policy was trained on."
             )
         stats = (metadata.stats or {}).get(key, {})
-        if "mean" in stats and "std" in stats:
+        # A relative policy's statistics are those of offsets, and the dataset's are not.
+        if "mean" in stats and "std" in stats and not (key == ACTION and policy.relative):
             typical = torch.tensor(stats["mean"] + np.outer([-1, 1], stats["std"]), dtype=torch.float32)
             reach = policy.normalise(key, typical).abs().amax(dim=0)
             if reach.max() > _FAR:
