@@ -29,8 +29,9 @@ def test_every_recipe_builds(recipe):
 
 @pytest.mark.parametrize("preset", overlays("preset"))
 def test_every_preset_builds(preset):
-    config = settings(EvaluateConfig, "preset", f"preset={preset}")
-    assert len(make_conditions(config.env, config.methods, config.faults, config).faults) > 1
+    config = settings(EvaluateConfig, "preset", f"preset={preset}", "policy=mine")
+    conditions = make_conditions(config.env, config.methods, config.faults, config)
+    assert len(conditions.faults) * len(conditions.stacks) > 1
 
 
 def test_the_control_differs_from_blackout_in_the_blackout_alone():
@@ -57,6 +58,12 @@ def test_paths_need_no_quotes_and_a_single_item_no_brackets():
     assert (config.policies, config.faults, config.output) == (["~/é (2)/a", "b=1"], ["fog"], "a,b")
 
 
+@pytest.mark.parametrize("override", ["cameras={scene:top}", "cameras.scene=top"])
+def test_camera_roles_can_be_given_on_the_command_line(override):
+    config = settings(FitConfig, "recipe", "recipe=blackout", override)
+    assert (config.cameras, config.data_cameras) == ({"scene": "top"}, None)
+
+
 def test_the_default_output_follows_the_settings_that_change_results():
     folders = [
         output_folder(settings(EvaluateConfig, "preset", override), "evaluate")
@@ -67,7 +74,7 @@ def test_the_default_output_follows_the_settings_that_change_results():
 
 def test_a_missing_recipe_lists_the_choices_without_a_traceback(tmp_path):
     error = run_command("fit", cwd=tmp_path, status=2).stderr
-    assert "blackout, finetune" in error and "Traceback" not in error
+    assert "Choose from: blackout, combined" in error and "Traceback" not in error
     assert not list(tmp_path.iterdir())
 
 
@@ -94,3 +101,10 @@ def test_imports_load_only_what_they_need(statement, absent):
     script = f"{statement}; import json, sys; print(json.dumps(list(sys.modules)))"
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", script]))
     assert not set(absent) & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "folder"), [("blackout", "blackout-ca9d07"), ("finetune", "finetune-1279b2")]
+)
+def test_a_new_setting_at_its_default_does_not_rename_a_run_that_users_may_resume(recipe, folder):
+    assert output_folder(settings(FitConfig, "recipe", f"recipe={recipe}"), recipe).name == folder

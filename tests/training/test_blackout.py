@@ -6,8 +6,8 @@ from scipy import stats
 from tests.tiny_policies import CAMERAS, tiny_pocket
 from vla_robust.errors import InputError
 from vla_robust.policies import load_policy
-from vla_robust.training import BlackoutModule
-from vla_robust.training.blackout import black_out
+from vla_robust.training import Blackout, BlackoutModule
+from vla_robust.training.mixture import Mixture
 
 
 def lost(frames):
@@ -16,7 +16,7 @@ def lost(frames):
 
 def test_a_fifth_of_the_samples_lose_one_camera_evenly_and_none_loses_both():
     frames = {role: 0.1 + torch.rand(20_000, 3, 1, 2) for role in ("scene", "wrist")}
-    degraded = black_out(frames, ["scene", "wrist"], 0.2, np.random.default_rng(0))
+    degraded = Mixture([Blackout(frames, 0.2)]).degrade(frames, np.random.default_rng(0))
     black = lost(degraded)
     assert not (black["scene"] & black["wrist"]).any()
     for role, frame in frames.items():

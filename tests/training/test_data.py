@@ -30,7 +30,7 @@ def edit_column(folder, name, row, value):
 
 def epoch(data, **state):
     trainer = {"global_step": 0, "accumulate_grad_batches": 1, "world_size": 1, "global_rank": 0}
-    data.trainer = SimpleNamespace(**trainer | state)
+    data.trainer = SimpleNamespace(lightning_module=None, **trainer | state)
     return [batch["observation.state"] for batch in data.train_dataloader()]
 
 

@@ -4,37 +4,17 @@ import pytest
 import torch
 from lerobot.configs import NormalizationMode
 from lerobot.datasets import LeRobotDataset
-from lightning import Trainer
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from torch.utils.data import DataLoader
 
 from tests.tiny_policies import CAMERAS, TINY_POCKET
+from tests.training.steps import fit, record_inputs, trainer
 from vla_robust.errors import InputError
 from vla_robust.policies import load_policy, new_policy
 from vla_robust.training import BlackoutModule, Demonstrations, FinetuneModule
 from vla_robust.training.module import rate_factor
 from vla_robust.training.settings import LoraSettings, OptimizerSettings
 from vla_robust.training.source import open_dataset
-
-
-def trainer(**options):
-    quiet = dict.fromkeys(
-        ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
-    )
-    return Trainer(accelerator="cpu", **quiet | options)
-
-
-def fit(module, data, batch_size=4, **options):
-    trainer(**options).fit(module, Demonstrations(data, module.policy, batch_size=batch_size))
-
-
-def record_inputs(policy):
-    """The list that gets each batch, noise and time as the LeRobot policy does: after normalisation."""
-    calls = []
-    policy.lerobot.register_forward_pre_hook(
-        lambda _, args, draws: calls.append(args[0] | draws), with_kwargs=True
-    )
-    return calls
 
 
 def changed_components(policy, before):

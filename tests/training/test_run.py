@@ -21,11 +21,19 @@ from vla_robust.policies import describe_policy, load_policy
 from vla_robust.training import FinetuneModule, TrainingSettings, check_training, progress, run, train
 from vla_robust.training.settings import (
     BlackoutSettings,
+    CorruptionSettings,
+    DelayedSettings,
     LoraSettings,
     OptimizerSettings,
     ScratchSettings,
     TrainerSettings,
 )
+
+EVERYTHING = {
+    "delayed": DelayedSettings(0.25, [2, 8]),
+    "corruptions": CorruptionSettings(0.25),
+    "withhold_state": True,
+}
 
 
 class KilledError(Exception):
@@ -81,16 +89,19 @@ def test_the_checkpoints_statistics_are_kept_not_replaced_by_the_datasets(saved,
     assert all((export / name).read_bytes() == (saved["pocket"] / name).read_bytes() for name in names)
 
 
-@pytest.mark.parametrize(("family", "accumulate", "rank"), [("pocket", 1, 0), ("smolvla", 2, 2)])
+@pytest.mark.parametrize(
+    ("family", "accumulate", "rank", "more"),
+    [("pocket", 1, 0, {}), ("smolvla", 2, 2, {}), ("pocket", 2, 0, EVERYTHING)],
+)
 def test_a_run_killed_again_and_again_gives_the_weights_and_log_of_an_unbroken_one(
-    saved, tmp_path, monkeypatch, family, accumulate, rank
+    saved, tmp_path, monkeypatch, family, accumulate, rank, more
 ):
     trainer = {"max_steps": 11, "checkpoint_every": 2, "log_every_n_steps": 1}
     trainer |= {"batch_size": 8 // accumulate, "accumulate_grad_batches": accumulate}
 
     def attempt(name):
         logger = CSVLogger(tmp_path / name)
-        chosen = settings(trainer, lora=LoraSettings(rank), early_step=3)
+        chosen = settings(trainer, lora=LoraSettings(rank), early_step=3, **more)
         train(chosen, policy=saved[family], data=saved["image"], output=tmp_path / name, loggers=[logger])
         rows = csv.DictReader(Path(logger.log_dir, "metrics.csv").read_text().splitlines())
         return [(row["step"], row["train/loss"], row["train/lr"]) for row in rows]
@@ -172,6 +183,8 @@ def test_a_run_that_diverges_stops_and_exports_nothing(saved, tmp_path):
         (settings({"precision": "16-mixed"}), "needs a GPU"),
         (settings(scratch=ScratchSettings("pocket")), "Leave one of them out"),
         (settings(blackout=BlackoutSettings(0.2, ["top"])), "role to black out 'top'"),
+        (settings(delayed=DelayedSettings(0.1, cameras=["top"])), "role to delay 'top'"),
+        (settings(corruptions=CorruptionSettings(0.1, ["fgo"])), "Did you mean 'fog'"),
         (settings(cameras={"scene": "top"}), "camera of the policy"),
         (settings(data_cameras={"scene": "top"}), "camera of the dataset"),
     ],

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import MISSING, Field, asdict, dataclass, field, fields
+from dataclasses import MISSING, Field, asdict, dataclass, field, fields, is_dataclass
 from numbers import Integral
 from typing import Any
 
@@ -18,6 +18,8 @@ OPTIONAL = {"optional": True}
 DELAYS = (8, 40)
 CORRUPTIONS = ("motion_blur", "gaussian_blur", "zoom_blur", "glass_blur", "fog")
 SEVERITIES = (1, 2, 3, 4, 5)
+AUGMENTATION, STRONGEST_AUGMENTATION = 1.0, 2.0
+"""The one-shot augmentation's usual strength, and the one past which its saturation could be negative."""
 
 
 def check_range(name: str, value: float | None, low: float, high: float = math.inf) -> None:
@@ -227,9 +229,11 @@ class TrainingSettings:
 
 def settings_in_use(settings: Any) -> dict[str, Any]:
     """A dataclass's values, less the `OPTIONAL` ones at their defaults: adding such a one renames no run."""
-    unused = {
-        each.name
-        for each in fields(settings)
-        if each.metadata.get("optional") and getattr(settings, each.name) == _default(each)
-    }
-    return {name: value for name, value in asdict(settings).items() if name not in unused}
+    used = asdict(settings)
+    for each in fields(settings):
+        value = getattr(settings, each.name)
+        if each.metadata.get("optional") and value == _default(each):
+            del used[each.name]
+        elif is_dataclass(value):
+            used[each.name] = settings_in_use(value)
+    return used
