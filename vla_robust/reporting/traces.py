@@ -158,7 +158,8 @@ def _updates(replans: Replans) -> _Entry:
 
 
 def _values(replans: Replans, values: np.ndarray) -> _Entry:
-    after, entry = replans.since_onset >= 0, {}
+    after = replans.since_onset >= 0
+    entry: _Entry = {}
     for side, found in {"before": values[~after], "after": values[after]}.items():
         entry |= {
             f"{side}_replans": int(np.isfinite(found).sum()),
