@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from lerobot.datasets import LeRobotDatasetMetadata
 from lerobot.policies.groot.processor_groot import GrootN17VLMEncodeStep
 from lerobot.processor import create_transition
 from lerobot.processor.converters import TransitionKey
@@ -13,12 +14,20 @@ from tests.tiny_policies import (
     lerobot_actions,
     observation,
     our_actions,
+    tiny_dataset,
     tiny_groot,
     tiny_groot_base,
 )
 from vla_robust.envs.libero.config import LiberoConfig
 from vla_robust.errors import InputError
-from vla_robust.policies import check_compatible, describe_policy, groot_model, load_policy
+from vla_robust.policies import (
+    check_compatible,
+    describe_policy,
+    export_policy,
+    groot_model,
+    load_policy,
+    new_policy,
+)
 from vla_robust.policies.groot_images import smooth_patches
 
 KEYS = {"wrist": "observation.images.wrist_image", "scene": "observation.images.image"}
@@ -75,6 +84,14 @@ def test_a_libero_fine_tune_is_admitted_uncut_and_acts_as_it_does_in_lerobot(lib
     assert torch.equal(actions, lerobot_actions(libero, policy, KEYS))
     assert set(actions[..., -1].flatten().tolist()) == {-1, 1}
     assert policy.to_robot(torch.zeros(7)).shape == (7,)
+
+
+def test_a_checkpoint_in_nvidias_format_becomes_a_policy_with_its_own_statistics(tmp_path):
+    metadata = LeRobotDatasetMetadata("local/tiny", tiny_dataset(tmp_path / "data", lengths=[3]))
+    settings = {"base_model_path": str(libero_base(tmp_path / "base")), "embodiment_tag": "libero_sim"}
+    policy = load_policy(export_policy(new_policy("groot", metadata, settings), tmp_path / "policy"))
+    assert policy.chunk_size == 16
+    assert policy.to_robot(-torch.ones(7)).tolist() == [-0.5, -1.5, -2.5, -3.5, -4.5, -5.5, 1]
 
 
 def test_demonstrations_with_liberos_own_gripper_commands_are_refused(libero):

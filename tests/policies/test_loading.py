@@ -18,7 +18,8 @@ LAST = "model.fusion.norm.bias"
         (lambda weights: weights.pop(LAST), f"1 missing .{LAST}"),
         (lambda weights: weights.update(stray=torch.zeros(1)), "1 unexpected .stray"),
         (lambda weights: weights.update({LAST: torch.zeros(3)}), r"1 mis-shaped .* is \(3,\), not \(16,\)"),
-        (lambda weights: weights[LAST].fill_(torch.nan), "1 non-finite"),
+        (lambda weights: weights[LAST][5].fill_(torch.nan), "1 non-finite"),
+        (lambda weights: weights[LAST][5].fill_(-torch.inf), "1 non-finite"),
     ],
 )
 def test_a_load_that_would_leave_untrained_weights_is_fatal(pocket, change, message):

@@ -15,6 +15,7 @@ from vla_robust.policies.lora import merged_weights
 from vla_robust.policies.pipelines import steps_on
 from vla_robust.policies.processors import POSTPROCESSOR, PREPROCESSOR
 from vla_robust.policies.sources import CONFIG, read_json
+from vla_robust.policies.weights import all_finite
 
 # Where the policy came from and where it was published say nothing true of the export.
 _CLEARED = ("device", "pretrained_path", "pretrained_revision", "repo_id", "private")
@@ -26,7 +27,7 @@ def export_policy(policy: Policy, folder: str | Path) -> Path:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists and is not empty. Export to a new folder.")
     weights = merged_weights(policy.lerobot)
-    if broken := [name for name, tensor in weights.items() if not torch.isfinite(tensor).all()]:
+    if broken := [name for name, tensor in weights.items() if not all_finite(tensor)]:
         raise InputError(
             f"{len(broken)} weight tensors are not finite, such as {broken[0]}, so nothing was exported. "
             "Train again with a lower learning rate."

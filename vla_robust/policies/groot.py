@@ -52,6 +52,11 @@ class Groot(Policy):
     def __init__(self, lerobot: nn.Module, preprocessor: Any, postprocessor: Any, contract: Contract) -> None:
         super().__init__(lerobot, _repeatable(preprocessor), postprocessor, contract)
         self._layout = read_layout(self.config, preprocessor, postprocessor)
+        if self.chunk_size > self._head.action_horizon:
+            raise InputError(
+                f"This GR00T has chunks of {self.chunk_size} steps, but its base model predicts "
+                f"{self._head.action_horizon}. Lower chunk_size in its config."
+            )
         roles = {key: role for role, key in self.cameras.items()}
         self._views = [roles[key] for key in self._layout.views]
         self._prompter = find_step(self.preprocessor, GrootN17VLMEncodeStep)

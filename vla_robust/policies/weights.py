@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from torch import nn
+from torch import Tensor, nn
 
 from vla_robust.errors import InputError
 from vla_robust.policies.sources import read_json
@@ -67,7 +67,7 @@ def load_weights(
                 filled.add(id(target))  # Tied weights are stored under one of their names.
                 if tensor.shape != target.shape:
                     misshapen.append(f"{name} is {tuple(tensor.shape)}, not {tuple(target.shape)}")
-                elif not torch.isfinite(tensor).all():
+                elif not all_finite(tensor):
                     broken.append(name)
                 else:
                     dtype = torch.promote_types(tensor.dtype, target.dtype) if widen else tensor.dtype
@@ -85,6 +85,11 @@ def load_weights(
             f"The weights in {folder} do not fit its config.json: {found}. "
             "Use the config and the weights of one and the same checkpoint."
         )
+
+
+def all_finite(tensor: Tensor) -> bool:
+    """By its extremes, which a NaN takes over. `isfinite` would need gigabytes for an embedding table."""
+    return not tensor.numel() or bool(torch.stack(tensor.aminmax()).isfinite().all())
 
 
 def _some(names: Collection[str]) -> str:
