@@ -220,7 +220,8 @@ class TrainingSettings:
                 f"early_step={self.early_step} comes after trainer.max_steps={self.trainer.max_steps}. "
                 "Lower it, or set early_step=null."
             )
-        if self.scratch.family and (self.lora.rank or "expert" not in self.train):
+        # π0.5 and GR00T start from all the weights of their base models.
+        if self.scratch.family in ("pocket", "smolvla") and (self.lora.rank or "expert" not in self.train):
             raise InputError(
                 "A new policy's expert is random, so it must train in full. "
                 "Set lora.rank=0, and keep expert in `train`."
