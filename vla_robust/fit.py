@@ -1,6 +1,7 @@
 """Train a policy by a recipe, export it, and evaluate it beside the policy that it started from.
 
 python -m vla_robust.fit recipe=blackout
+python -m vla_robust.fit recipe=dart policy=DIR data=DIR target=DIR
 """
 
 from vla_robust.cli.launch import launch, output_folder, overlays, was_set
@@ -15,10 +16,21 @@ def main(config: FitConfig) -> None:
             f"Name a recipe, as in recipe=blackout. Choose from: {', '.join(overlays('recipe'))}."
         )
     config.check_logger()
-    from vla_robust.cli.fitting import fit
-
+    output = output_folder(config, config.name)
     env_is_chosen = was_set("env") or config.env != TabletopConfig()
-    fit(config, output_folder(config, config.name), env_is_chosen)
+    if config.one_shot or config.dart:
+        from vla_robust.cli.adapting import adapt
+
+        adapt(config, output, env_is_chosen)
+    elif config.target is not None:
+        raise InputError(
+            f"recipe={config.name} has no use for target={config.target}. Give its dataset as `data`, or "
+            "choose recipe=dart, one_shot or fla."
+        )
+    else:
+        from vla_robust.cli.fitting import fit
+
+        fit(config, output, env_is_chosen)
 
 
 if __name__ == "__main__":

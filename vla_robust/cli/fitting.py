@@ -1,6 +1,7 @@
 """The stages of `fit`: check, record, train, evaluate. Each one resumes."""
 
 import gc
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from vla_robust.cli.schemas import FitConfig
 from vla_robust.envs.base import EnvSpec
 from vla_robust.envs.recording import cached_demonstrations, recording_settings
 from vla_robust.errors import InputError
-from vla_robust.evaluation.plan import Conditions, make_conditions
+from vla_robust.evaluation.plan import Conditions, PolicySource, make_conditions
 from vla_robust.evaluation.runner import evaluate
 from vla_robust.files import claim
 from vla_robust.observation import ACTION, STATE
@@ -34,21 +35,32 @@ def fit(config: FitConfig, output: Path, env_is_chosen: bool) -> None:
         training_faults(config, config.env.describe().cameras)
     conditions = _checked_conditions(config, plan, env_is_chosen) if config.evaluate or plan is None else None
 
-    with claim(output, _manifest(config, plan)), tracking(config, output) as run:
+    with claim(output, fit_manifest(config, plan)), tracking(config, output) as run:
         data = config.data or cached_demonstrations(config.env, config.demonstrations)
         loggers: list[Logger] = [CSVLogger(output, "logs"), *([WandbLogger(experiment=run)] if run else [])]
         export = train(config, policy=config.policy, data=data, output=output, loggers=loggers)
         # Lightning's reference cycles would keep the frames and the optimizer through the evaluation.
         gc.collect()
-        try:
-            if conditions and config.evaluate:
-                policies = {**_before(config), "after": export}
-                summary = evaluate(conditions, policies, output / "evaluation", config.cameras)
-                show_report(summary, output / "evaluation")
-                if run:
-                    log_report(run, summary)
-        finally:
-            print(f"Policy: {export}", flush=True)
+        evaluate_export(config, conditions, _before(config), export, run)
+
+
+def evaluate_export(
+    config: FitConfig,
+    conditions: Conditions | None,
+    others: Mapping[str, PolicySource],
+    export: Path,
+    run: Any,
+) -> None:
+    """Compare the export with the labelled `others`, if that is wanted, and end by saying where it is."""
+    try:
+        if conditions and config.evaluate:
+            folder = export.with_name("evaluation")
+            summary = evaluate(conditions, {**others, "after": export}, folder, config.cameras)
+            show_report(summary, folder)
+            if run:
+                log_report(run, summary)
+    finally:
+        print(f"Policy: {export}", flush=True)
 
 
 def _checked_conditions(
@@ -90,7 +102,13 @@ def _check_dataset(plan: TrainingPlan, spec: EnvSpec) -> None:
         )
 
 
-def _manifest(config: FitConfig, plan: TrainingPlan | None) -> dict[str, Any]:
+def dataset_identity(plan: TrainingPlan) -> dict[str, Any]:
+    meta = plan.dataset.metadata
+    content = [path.read_text(encoding="utf-8") for path in sorted((meta.root / "meta").glob("*.json"))]
+    return {"frames": meta.total_frames, "metadata": f"{keyed_seed(*content):x}"}
+
+
+def fit_manifest(config: FitConfig, plan: TrainingPlan | None) -> dict[str, Any]:
     used = settings_in_use(config)
     settings = {field.name: used[field.name] for field in fields(TrainingSettings) if field.name in used}
     for fault in training_faults(config, plan.cameras if plan else config.env.describe().cameras):
@@ -102,12 +120,9 @@ def _manifest(config: FitConfig, plan: TrainingPlan | None) -> dict[str, Any]:
     }
     if not config.scratch.family:
         settings["policy"] = describe_policy(config.policy, config.cameras).hash
-    if plan is None:
-        settings["data"] = recording_settings(config.env, config.demonstrations)
-    else:
-        meta = plan.dataset.metadata
-        content = [path.read_text(encoding="utf-8") for path in sorted((meta.root / "meta").glob("*.json"))]
-        settings["data"] = {"frames": meta.total_frames, "metadata": f"{keyed_seed(*content):x}"}
+    settings["data"] = (
+        dataset_identity(plan) if plan else recording_settings(config.env, config.demonstrations)
+    )
     return {
         "kind": "fit",
         "format": FORMAT,

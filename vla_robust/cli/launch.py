@@ -13,6 +13,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from vla_robust.cli.one_shot_settings import if_builtin
 from vla_robust.cli.overrides import check_keys, prepare_arguments
 from vla_robust.envs.catalogue import ENVIRONMENTS
 from vla_robust.errors import InputError, SimulatorError
@@ -22,6 +23,8 @@ from vla_robust.training.settings import FREE_TO_CHANGE, settings_in_use
 OVERLAYS = {"recipe": "vla_robust.recipe_yaml", "preset": "vla_robust.preset_yaml"}
 UNNAMED = ("output", "logger", "wandb", "timeout", "clips", *FREE_TO_CHANGE)
 """Settings that change no result, and so have no part in the name of a default output folder."""
+MAPPINGS = ("cameras", "data_cameras")
+"""Hydra cannot put entries into a mapping that is None, so these are empty until it is done."""
 
 
 def launch(
@@ -47,6 +50,7 @@ def launch(
 
 def register(schema: type, about: str | None, overlay: str | None) -> None:
     """Fill Hydra's store, which is global and therefore left alone until a command runs."""
+    OmegaConf.register_new_resolver("if_builtin", if_builtin, replace=True)
     store = ConfigStore.instance()
     for name, env in ENVIRONMENTS.items():
         store.store(name, env, group="env")
@@ -65,7 +69,8 @@ def register(schema: type, about: str | None, overlay: str | None) -> None:
         },
     }
     defaults += [{"override hydra/job_logging": "none"}, {"override hydra/hydra_logging": "none"}]
-    store.store("command", {"defaults": defaults, "hydra": quiet})
+    empty: dict[str, Any] = {name: {} for name in MAPPINGS if hasattr(schema, name)}
+    store.store("command", {"defaults": defaults, "hydra": quiet, **empty})
 
 
 def overlays(group: str) -> dict[str, str]:
@@ -76,7 +81,11 @@ def overlays(group: str) -> dict[str, str]:
 
 def to_settings(config: DictConfig) -> Any:
     check_keys(config)
-    return OmegaConf.to_object(config)
+    settings = OmegaConf.to_object(config)
+    for name in MAPPINGS:
+        if getattr(settings, name, None) == {}:
+            setattr(settings, name, None)
+    return settings
 
 
 def was_set(key: str) -> bool:

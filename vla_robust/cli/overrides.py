@@ -36,6 +36,8 @@ LISTS = (
     "corruptions.severities",
     "corruptions.cameras",
     "env.tasks",
+    "one_shot.episodes",
+    "one_shot.source_episodes",
 )
 
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 from omegaconf import MISSING
 
+from vla_robust.cli.one_shot_settings import DartSettings, OneShotSettings
 from vla_robust.envs.base import EnvConfig
 from vla_robust.envs.recording import Recording
 from vla_robust.errors import unknown
 from vla_robust.evaluation.settings import DEFAULT_FAULTS, CalibrationSettings, EvaluationSettings
-from vla_robust.training.settings import TrainingSettings
+from vla_robust.training.settings import OPTIONAL, TrainingSettings
 
 LOGGERS = ("local", "wandb")
 
@@ -43,6 +44,10 @@ class FitConfig(Tracked, TrainingSettings):
     policy: str | None = None
     data: str | None = None
     """None records `demonstrations` in `env`, once."""
+    target: str | None = field(default=None, metadata=OPTIONAL)
+    """For the one-shot recipes: a dataset from after the change. `data` is then the one from before it."""
+    one_shot: OneShotSettings | None = field(default=None, metadata=OPTIONAL)
+    dart: DartSettings | None = field(default=None, metadata=OPTIONAL)
     demonstrations: Recording = field(default_factory=Recording)
     env: EnvConfig = MISSING
     evaluate: bool = True

@@ -8,6 +8,7 @@ import numpy as np
 from vla_robust.envs.base import Env, EnvSpec, Task
 from vla_robust.errors import InputError
 from vla_robust.observation import Observation
+from vla_robust.scene import NO_SHIFT, SceneShift
 from vla_robust.seeding import keyed_rng, keyed_seed
 
 Demonstration = list[tuple[Observation, np.ndarray]]
@@ -18,7 +19,9 @@ PUSH_STEPS = 4
 PUSH_SIZE, JOINT_PUSH_SIZE = 0.25, 0.015
 
 
-def demonstrate(env: Env, task: Task, episode: int, seed: int, push_rate: float) -> Demonstration:
+def demonstrate(
+    env: Env, task: Task, episode: int, seed: int, push_rate: float, shift: SceneShift = NO_SHIFT
+) -> Demonstration:
     """A successful episode from a random placement, which is none of the numbered initial states.
 
     Now and then a random push is added to the executed action, but not to the recorded one. The data then
@@ -26,12 +29,12 @@ def demonstrate(env: Env, task: Task, episode: int, seed: int, push_rate: float)
     """
     for attempt in range(ATTEMPTS):
         key = ("demonstration", seed, task.name, episode, attempt)
-        observation = env.reset(task.name, None, keyed_seed(*key) % 2**31)
+        observation = env.reset(task.name, None, keyed_seed(*key) % 2**31, shift)
         expert, steps = env.expert(), []
         for push in islice(_pushes(env.spec, push_rate, keyed_rng(*key)), task.max_steps):
             action = expert()
             steps.append((observation, action))
-            observation = env.step(action + push)
+            observation = env.step(action + push, shift=shift)
             if env.success:
                 return steps
     raise InputError(

@@ -7,7 +7,7 @@ metadata at the end. A stopped recording resumes from its last episode.
 
 import io
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,9 +21,10 @@ from tqdm import tqdm
 
 from vla_robust.envs.base import EnvConfig, EnvSpec
 from vla_robust.envs.demonstrations import Demonstration, demonstrate
-from vla_robust.errors import InputError
+from vla_robust.errors import InputError, unknown
 from vla_robust.files import cache_folder, claim
 from vla_robust.observation import ACTION, STATE
+from vla_robust.scene import NO_SHIFT, SceneShift
 from vla_robust.seeding import keyed_seed
 
 FORMAT = 1
@@ -56,10 +57,21 @@ class Recording:
             raise InputError(f"stored_size={self.stored_size} must be at least 16 pixels.")
 
 
-def record(env: EnvConfig, recording: Recording, output: Path) -> Path:
-    """Write the dataset to `output`, or finish the one that the same call began there."""
+def record(
+    env: EnvConfig, recording: Recording, output: Path, only: str | None = None, shift: SceneShift = NO_SHIFT
+) -> Path:
+    """Write the dataset to `output`, or finish the one that the same call began there.
+
+    `only` names the one task to record. `shift` changes the frames, and no placement or action.
+    """
     spec = env.describe()
-    with claim(output, {"kind": "collect", "format": FORMAT, "settings": recording_settings(env, recording)}):
+    if only is not None:
+        tasks = {task.name: task for task in spec.tasks}
+        if only not in tasks:
+            raise unknown("task", only, tasks)
+        spec = replace(spec, tasks=(tasks[only],))
+    settings = recording_settings(env, recording, only, shift)
+    with claim(output, {"kind": "collect", "format": FORMAT, "settings": settings}):
         if (output / "meta").exists():
             return output
         features = _features(spec, recording.stored_size or spec.image_size)
@@ -72,7 +84,7 @@ def record(env: EnvConfig, recording: Recording, output: Path) -> Path:
                 if not path.exists():
                     episode, task = divmod(index, len(spec.tasks))
                     steps = demonstrate(
-                        simulator, spec.tasks[task], episode, recording.seed, recording.push_rate
+                        simulator, spec.tasks[task], episode, recording.seed, recording.push_rate, shift
                     )
                     path.parent.mkdir(parents=True, exist_ok=True)
                     pq.write_table(
@@ -84,17 +96,27 @@ def record(env: EnvConfig, recording: Recording, output: Path) -> Path:
     return output
 
 
-def cached_demonstrations(env: EnvConfig, recording: Recording) -> Path:
+def cached_demonstrations(
+    env: EnvConfig, recording: Recording, only: str | None = None, shift: SceneShift = NO_SHIFT
+) -> Path:
     """The folder of these demonstrations in the cache. They are recorded on first use."""
-    name = f"{env.describe().name}-{keyed_seed(FORMAT, repr(recording_settings(env, recording))):x}"
+    settings = recording_settings(env, recording, only, shift)
+    name = f"{env.describe().name}-{keyed_seed(FORMAT, repr(settings)):x}"
     folder = cache_folder() / "demonstrations" / name
     with FileLock(folder.with_suffix(".lock")):  # A second command waits for the first instead of failing.
-        return record(env, recording, folder)
+        return record(env, recording, folder, only, shift)
 
 
-def recording_settings(env: EnvConfig, recording: Recording) -> dict[str, Any]:
+def recording_settings(
+    env: EnvConfig, recording: Recording, only: str | None = None, shift: SceneShift = NO_SHIFT
+) -> dict[str, Any]:
     spec = env.describe()
-    return {"env": {"name": spec.name, "version": spec.version, **asdict(env)}, **asdict(recording)}
+    return {
+        "env": {"name": spec.name, "version": spec.version, **asdict(env)},
+        **asdict(recording),
+        **({} if only is None else {"task": only}),
+        **({} if shift == NO_SHIFT else {"shift": asdict(shift)}),
+    }
 
 
 def _data_path(index: int) -> str:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from vla_robust.training.delayed import Delay, DelayedObservationModule
     from vla_robust.training.mixture import TrainingFault
     from vla_robust.training.module import FinetuneModule
+    from vla_robust.training.one_shot import OneShotModule
     from vla_robust.training.run import check_training, train
     from vla_robust.training.settings import TrainingSettings
 
@@ -21,6 +22,7 @@ __all__ = [
     "DelayedObservationModule",
     "Demonstrations",
     "FinetuneModule",
+    "OneShotModule",
     "TrainingFault",
     "TrainingSettings",
     "check_training",
@@ -35,6 +37,7 @@ _MODULES = {
     "DelayedObservationModule": "delayed",
     "Demonstrations": "data",
     "FinetuneModule": "module",
+    "OneShotModule": "one_shot",
     "TrainingFault": "mixture",
     "TrainingSettings": "settings",
     "check_training": "run",

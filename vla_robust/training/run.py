@@ -3,7 +3,7 @@
 import logging
 import warnings
 import zipfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -115,6 +115,7 @@ def train(
     data: str | Path,
     output: Path,
     loggers: Sequence[Logger] = (),
+    module_class: Callable[..., FinetuneModule] = FinetuneModule,
 ) -> Path:
     """Train, and return `output/policy`. Called again, it resumes, or returns at once if it had finished.
 
@@ -133,7 +134,7 @@ def train(
     options: dict[str, Any] = {
         name: getattr(settings, name) for name in ("train", "optimizer", "lora", "seed")
     }
-    module = FinetuneModule(model, faults=training_faults(settings, model.cameras), **options)
+    module = module_class(model, faults=training_faults(settings, model.cameras), **options)
     demonstrations = Demonstrations(
         plan.dataset,
         model,

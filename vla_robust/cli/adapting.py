@@ -1,0 +1,128 @@
+"""The stages of the one-shot recipes: match, show, fine-tune, merge, evaluate. Each one resumes."""
+
+import gc
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
+
+from vla_robust.arithmetic import merge_policies
+from vla_robust.cli.domains import Domains, identity, obtain, plan_domains
+from vla_robust.cli.ending import tracking
+from vla_robust.cli.fitting import evaluate_export, fit_manifest
+from vla_robust.cli.merging import describe_merge
+from vla_robust.cli.one_shot_settings import SOURCE, TARGET, OneShotSettings
+from vla_robust.cli.schemas import FitConfig
+from vla_robust.files import claim
+from vla_robust.policies.info import PolicyInfo, describe_policy
+from vla_robust.training.excerpts import copy_episodes, read_episode
+from vla_robust.training.matching import match_demonstrations, outline_episodes
+from vla_robust.training.one_shot import OneShotModule
+from vla_robust.training.run import EXPORT, TrainingPlan, check_settings, train, training_faults
+from vla_robust.training.source import open_dataset
+from vla_robust.training.views import draw_views
+
+DEMONSTRATIONS = "demonstrations"
+VIEWS = "views.png"
+MOST_PAIRS_SHOWN = 8
+
+
+def adapt(config: FitConfig, output: Path, env_is_chosen: bool) -> Path:
+    """Run the recipe, and return the folder of the adapted policy."""
+    shot = config.one_shot or OneShotSettings()
+    check_settings(config, config.policy)
+    base = describe_policy(config.policy, config.cameras)
+    training_faults(config, base.cameras)
+    domains = plan_domains(config, shot, base, env_is_chosen)
+
+    with claim(output, _manifest(config, shot, domains)), tracking(config, output) as run:
+        print(domains.notice, flush=True)
+        plans = {domain: obtain(origin, config) for domain, origin in domains.origins.items()}
+        data = _choose_demonstrations(shot, base, plans, output)
+
+        def tune(domain: str, folder: Path) -> Path:
+            print(f"Fine-tuning on the {domain} demonstration.", flush=True)
+            loggers: list[Logger] = [CSVLogger(folder, "logs")]
+            loggers += [WandbLogger(experiment=run, prefix=domain)] if run else []
+            export = train(
+                replace(config, data_cameras=None),  # The copies have the policy's own names.
+                policy=config.policy,
+                data=data[domain],
+                output=folder,
+                loggers=loggers,
+                module_class=partial(OneShotModule, augmentation=shot.augmentation),
+            )
+            gc.collect()  # Lightning's reference cycles would keep this model beside the next.
+            return export
+
+        others = {}
+        if config.dart:
+            source, others["one_shot"] = (tune(domain, output / domain) for domain in (SOURCE, TARGET))
+            export = output / EXPORT
+            report = merge_policies(base.folder, source, others["one_shot"], export, **asdict(config.dart))
+            print(describe_merge(report, export).rpartition("\n")[0], flush=True)
+        else:
+            export = tune(shot.domain, output)
+        evaluate_export(config, domains.conditions, {"before": config.policy, **others}, export, run)
+    return export
+
+
+def _choose_demonstrations(
+    shot: OneShotSettings, base: PolicyInfo, plans: Mapping[str, TrainingPlan], output: Path
+) -> dict[str, Path]:
+    """Copy each domain's episodes under `output`, and draw the views if there are two."""
+    targets = outline_episodes(plans[TARGET].dataset)
+    targets = [targets[index] for index in shot.episodes] if shot.episodes else targets
+    episodes = {TARGET: [target.index for target in targets]}
+    if SOURCE in plans:
+        one_dataset = len({plan.dataset.metadata.root.resolve() for plan in plans.values()}) == 1
+        sources = outline_episodes(plans[SOURCE].dataset)
+        matches = match_demonstrations(
+            targets, sources, shot.source_episodes, excluded=episodes[TARGET] if one_dataset else ()
+        )
+        episodes[SOURCE] = [match.source.index for match in matches]
+        print(*(match.describe() for match in matches), sep="\n", flush=True)
+    else:
+        print(*(f"Target episode {each.index}: {each.instruction!r}." for each in targets), sep="\n")
+    copies = {
+        domain: copy_episodes(
+            plan.dataset,
+            episodes[domain],
+            {base.inputs[role]: key for role, key in plan.cameras.items()},
+            output / DEMONSTRATIONS / domain,
+        )
+        for domain, plan in plans.items()
+    }
+    if SOURCE in plans:
+        if not (output / VIEWS).exists():
+            _draw_first_frames(base, copies, episodes[TARGET][:MOST_PAIRS_SHOWN], output / VIEWS)
+        print(
+            f"Views: {output / VIEWS}\nIf a camera has only moved, putting it back until the overlay is grey "
+            "may be the cheapest fix. Ctrl-C stops here, and the same command resumes.",
+            flush=True,
+        )
+    return copies
+
+
+def _draw_first_frames(base: PolicyInfo, copies: Mapping[str, Path], numbers: list[int], file: Path) -> None:
+    datasets = [open_dataset(copies[domain]) for domain in (SOURCE, TARGET)]
+    pairs = {}
+    for place, number in enumerate(numbers):
+        steps = [next(read_episode(dataset, place, base.inputs)) for dataset in datasets]
+        pairs[f"target episode {number}"] = [{role: step[role] for role in base.inputs} for step in steps]
+    draw_views(pairs, file)
+
+
+def _manifest(config: FitConfig, shot: OneShotSettings, domains: Domains) -> dict[str, Any]:
+    given = [origin for origin in domains.origins.values() if isinstance(origin, TrainingPlan)]
+    manifest = fit_manifest(config, given[0] if given else None)
+    manifest["settings"] |= {
+        "data": {domain: identity(origin, config) for domain, origin in domains.origins.items()},
+        "one_shot": asdict(shot),
+        "dart": config.dart and asdict(config.dart),
+    }
+    manifest["sources"]["target"] = config.target
+    return manifest

@@ -1,0 +1,199 @@
+"""Where a one-shot recipe's demonstrations come from, checked before anything is recorded or trained."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from vla_robust.callbacks.stacks import FROZEN
+from vla_robust.cli.fitting import dataset_identity
+from vla_robust.cli.one_shot_settings import SOURCE, TARGET, OneShotSettings
+from vla_robust.cli.schemas import FitConfig
+from vla_robust.envs.base import EnvConfig
+from vla_robust.envs.recording import cached_demonstrations, recording_settings
+from vla_robust.envs.tabletop.config import TabletopConfig
+from vla_robust.errors import InputError, unknown
+from vla_robust.evaluation.plan import Conditions, make_conditions
+from vla_robust.faults import make_faults
+from vla_robust.policies.cameras import match_cameras
+from vla_robust.policies.info import PolicyInfo
+from vla_robust.policies.scratch import colour_cameras
+from vla_robust.scene import NO_SHIFT, SceneShift
+from vla_robust.training.run import TrainingPlan, check_training
+from vla_robust.training.source import open_dataset
+
+DEFAULT_SHIFT = "view_medium"
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """Demonstrations that the scripted expert has yet to give."""
+
+    env: EnvConfig
+    task: str
+    shift: SceneShift = NO_SHIFT
+
+
+Origin = TrainingPlan | Simulated
+
+
+@dataclass(frozen=True)
+class Domains:
+    origins: Mapping[str, Origin]
+    """The target's, and the source's if it is needed."""
+    conditions: Conditions | None
+    """None where no simulator stands for the robot."""
+    notice: str
+    """What the evaluation does and does not show."""
+
+
+def plan_domains(config: FitConfig, shot: OneShotSettings, base: PolicyInfo, env_is_chosen: bool) -> Domains:
+    paired = config.dart is not None or shot.domain == SOURCE
+    simulated = env_is_chosen or shot.shift is not None or (config.data is None and config.target is None)
+    _check_combination(config, shot, paired, simulated)
+    origins: dict[str, Origin] = {}
+    if config.target is not None:
+        cameras, setting = shot.target_cameras or config.data_cameras, "one_shot.target_cameras"
+        match_cameras(
+            base.inputs, colour_cameras(open_dataset(config.target).metadata), cameras, setting=setting
+        )
+        settings = replace(config, data_cameras=cameras)
+        origins[TARGET] = check_training(settings, policy=config.policy, data=config.target)
+    if config.data is not None:
+        origins[SOURCE] = check_training(config, policy=config.policy, data=config.data)
+    conditions = None
+    notice = (
+        "No closed-loop evaluation will follow, since no simulator shows your change. Try it on the robot."
+    )
+    if simulated:
+        conditions, notice = _simulate(config, shot, paired, origins)
+    _check_episodes(config, shot, origins)
+    return Domains(origins, conditions, notice)
+
+
+def obtain(origin: Origin, config: FitConfig) -> TrainingPlan:
+    """The dataset, which is recorded now if it has to be."""
+    if isinstance(origin, TrainingPlan):
+        return origin
+    data = cached_demonstrations(origin.env, config.demonstrations, origin.task, origin.shift)
+    return check_training(replace(config, data_cameras=None), policy=config.policy, data=data)
+
+
+def identity(origin: Origin, config: FitConfig) -> dict[str, Any]:
+    if isinstance(origin, TrainingPlan):
+        return dataset_identity(origin)
+    return recording_settings(origin.env, config.demonstrations, origin.task, origin.shift)
+
+
+def _check_combination(config: FitConfig, shot: OneShotSettings, paired: bool, simulated: bool) -> None:
+    for is_wrong, problem in (
+        (config.scratch.family, "A one-shot recipe adapts a trained policy. Leave scratch.family out."),
+        (
+            config.dart and shot.domain == SOURCE,
+            "DART runs both fine-tunes. Leave one_shot.domain out, or use recipe=one_shot for one of them.",
+        ),
+        (
+            not paired and (config.data is not None or shot.source_episodes is not None),
+            f"recipe={config.name} trains on the demonstration from after the change alone, so it has no use "
+            "for `data` or one_shot.source_episodes. Give that demonstration as target=DIR.",
+        ),
+        (
+            paired and config.target is not None and config.data is None,
+            f"target={config.target} needs a counterpart from before the change. Give the dataset that the "
+            "policy was trained on as data=DIR.",
+        ),
+        (
+            config.target is None and not simulated,
+            f"data={config.data} is the dataset from before the change. Give a demonstration from after it "
+            f"as target=DIR, or have one recorded in a simulator, as with one_shot.shift={DEFAULT_SHIFT}.",
+        ),
+        (
+            config.target is not None and shot.task is not None,
+            f"one_shot.task={shot.task} says what to record, but target={config.target} is recorded already. "
+            "Choose among its episodes with one_shot.episodes.",
+        ),
+    ):
+        if is_wrong:
+            raise InputError(problem)
+
+
+def _simulate(
+    config: FitConfig, shot: OneShotSettings, paired: bool, origins: dict[str, Origin]
+) -> tuple[Conditions, str]:
+    """Add the origins that are missing. Returns the evaluation, and a sentence on what it shows."""
+    env = config.env
+    before = replace(env, arm=shot.source_arm) if isinstance(env, TabletopConfig) else env
+    tasks = [task.name for task in before.describe().tasks]
+    changes = [] if before == env else [f"another arm than the {shot.source_arm} one"]
+    shift = DEFAULT_SHIFT if shot.shift is None and not changes and config.target is None else shot.shift
+    scene, faults = NO_SHIFT, list(config.faults)
+    if shift is not None:
+        fault = make_faults([shift])[0]
+        if fault.effects or fault.shift == NO_SHIFT or "@" in shift:
+            raise InputError(
+                f"one_shot.shift={shift} is no lasting change of the scene. Choose view_small, view_medium, "
+                "view_large, light or a hide_ fault, or join several with '+'."
+            )
+        scene, changes = fault.shift, [*changes, fault.label]
+        faults += [] if fault.label in [each.label for each in make_faults(faults)] else [shift]
+    conditions = make_conditions(env, [FROZEN], faults, config.evaluation)
+    try:
+        conditions.admit(config.policy, config.cameras)
+    except InputError as error:
+        raise InputError(
+            f"{error} If the robot has no simulator, give its demonstration as target=DIR, with no env."
+        ) from error
+    if config.evaluation.reference not in (None, "before", "one_shot", "after"):
+        conditions.admit(config.evaluation.reference, config.cameras)
+    task = shot.task or tasks[0]
+    if task not in tasks:
+        raise unknown("one_shot.task", task, tasks)
+    origins.setdefault(TARGET, Simulated(env, task, scene))
+    if paired:
+        origins.setdefault(SOURCE, Simulated(before, task))
+    name = conditions.spec.name
+    if not changes:
+        return conditions, (
+            f"The evaluation will run in {name} as it is, so it cannot show whether your change is mended. "
+            "one_shot.shift names the change, if the simulator has it."
+        )
+    return conditions, f"The change is simulated: {name} with {' and '.join(changes)}."
+
+
+def _check_episodes(config: FitConfig, shot: OneShotSettings, origins: Mapping[str, Origin]) -> None:
+    counts, rates = {}, {}
+    for domain, origin in origins.items():
+        if isinstance(origin, TrainingPlan):
+            counts[domain], rates[domain] = (
+                origin.dataset.metadata.total_episodes,
+                origin.dataset.metadata.fps,
+            )
+        else:
+            counts[domain], rates[domain] = config.demonstrations.episodes, origin.env.describe().fps
+    _check_numbers("one_shot.episodes", shot.episodes, counts[TARGET], TARGET)
+    if SOURCE not in origins:
+        return
+    _check_numbers("one_shot.source_episodes", shot.source_episodes, counts[SOURCE], SOURCE)
+    targets = len(shot.episodes) if shot.episodes else counts[TARGET]
+    if shot.source_episodes is not None and len(shot.source_episodes) != targets:
+        raise InputError(
+            f"one_shot.source_episodes={shot.source_episodes} must name one episode for each target "
+            f"demonstration, of which there are {targets}."
+        )
+    if shot.episodes is None and targets > counts[SOURCE]:
+        raise InputError(
+            f"The target dataset has {targets} episodes, and the source dataset only {counts[SOURCE]}. "
+            "If `data` and `target` are swapped, swap them back. If not, list one_shot.episodes."
+        )
+    if rates[SOURCE] != rates[TARGET]:
+        raise InputError(
+            f"The source dataset has {rates[SOURCE]} frames a second and the target {rates[TARGET]}, so the "
+            "policy would take the other pace for part of the change. Record the target at the source's rate."
+        )
+
+
+def _check_numbers(setting: str, episodes: Sequence[int] | None, count: int, domain: str) -> None:
+    if episodes is not None and not (episodes and all(0 <= episode < count for episode in episodes)):
+        raise InputError(
+            f"{setting}={episodes} must list episodes of the {domain} dataset, which are numbered from 0 to "
+            f"{count - 1}."
+        )

@@ -1,0 +1,42 @@
+"""The one-shot fine-tune of DART (arXiv 2607.00666)."""
+
+from typing import Any
+
+import numpy as np
+
+from vla_robust.policies.base import Policy
+from vla_robust.training.augmentation import augment
+from vla_robust.training.mixture import Frames
+from vla_robust.training.module import FinetuneModule
+from vla_robust.training.settings import AUGMENTATION, STRONGEST_AUGMENTATION, OptimizerSettings, check_range
+
+PAPERS_OPTIMIZER = OptimizerSettings(lr=5e-5, weight_decay=1e-10, clip_norm=1, warmup=0, final_lr_ratio=1)
+
+
+class OneShotModule(FinetuneModule):
+    """Fine-tuning on a demonstration or a few, at a constant rate and on augmented frames.
+
+    DART takes two of these with one `seed`, so that their noise and augmentation cancel in the difference.
+
+    Args:
+        augmentation: scales the ranges of the crop, the turn and the colour jitter. 0 turns them off.
+        options: as for `FinetuneModule`.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        augmentation: float = AUGMENTATION,
+        *,
+        optimizer: OptimizerSettings = PAPERS_OPTIMIZER,
+        **options: Any,
+    ) -> None:
+        check_range("augmentation", augmentation, 0, STRONGEST_AUGMENTATION)
+        super().__init__(policy, optimizer=optimizer, **options)
+        self.augmentation = augmentation
+
+    def degrade(self, frames: Frames, rng: np.random.Generator) -> Frames:
+        if self.augmentation:
+            # Faults come last, so that black stays black, and draw from `rng` as their delays already have.
+            frames = augment(frames, self.augmentation, rng.spawn(1)[0])
+        return super().degrade(frames, rng)

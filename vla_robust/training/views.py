@@ -1,0 +1,43 @@
+"""Each camera's view before and after a change, side by side and overlaid."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from vla_robust.observation import Frames
+
+_PANEL_WIDTH = 384
+_CAPTION_HEIGHT = 24
+
+
+def overlay(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Grey where two RGB frames agree, magenta where the source is brighter, green where the target is."""
+    before = Image.fromarray(source).convert("L")
+    after = Image.fromarray(target).convert("L").resize(before.size)
+    return np.asarray(Image.merge("RGB", (before, after, before)))
+
+
+def draw_views(pairs: Mapping[str, Sequence[Frames]], file: Path) -> Path:
+    """A row for each camera of each labelled pair of source and target frames."""
+    rows = []
+    for label, (source, target) in pairs.items():
+        for role, before in source.items():
+            panels = {
+                f"{role} camera, {label}: source": before,
+                "target": target[role],
+                "overlaid: grey where they agree": overlay(before, target[role]),
+            }
+            height = round(_PANEL_WIDTH * before.shape[0] / before.shape[1])
+            rows.append(np.hstack([_panel(frame, caption, height) for caption, frame in panels.items()]))
+    draft = file.with_suffix(".draft")
+    Image.fromarray(np.vstack(rows)).save(draft, "png")
+    return draft.replace(file)
+
+
+def _panel(frame: np.ndarray, caption: str, height: int) -> np.ndarray:
+    panel = Image.new("RGB", (_PANEL_WIDTH + 4, height + _CAPTION_HEIGHT), "white")
+    panel.paste(Image.fromarray(frame).resize((_PANEL_WIDTH, height)), (2, _CAPTION_HEIGHT))
+    ImageDraw.Draw(panel).text((4, 4), caption, fill="black", font_size=14)
+    return np.asarray(panel)
