@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from lerobot.policies import make_pre_post_processors
-from lightning import LightningModule, Trainer, seed_everything
+from lightning import Callback, LightningModule, Trainer, seed_everything
+from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader
 
 from vla_robust import RobustnessEval
@@ -60,9 +61,13 @@ def fails_in_one_episode(image, rng):
     return image
 
 
-def two_ranks(folder):
-    from torch.distributed.fsdp import fully_shard
+class ShardsByHand(Callback):
+    def on_test_epoch_end(self, trainer, host):
+        with torch.inference_mode(False):
+            fully_shard(host.net.model.expert, mesh=torch.distributed.init_device_mesh("cpu", (2,)))
 
+
+def two_ranks(folder):
     def run(stage, callbacks, host):
         trainer = Trainer(
             devices=2, strategy="ddp", max_epochs=2, callbacks=callbacks, enable_checkpointing=False, **QUIET
@@ -85,8 +90,7 @@ def two_ranks(folder):
     found["rows"] = outcomes(uneven.rows)
     failing = SHORT | {"episodes": 2, "faults": [fails_in_one_episode]}
     found["error"] = run("test", [RobustnessEval(host.net, host.processors, **failing)], host)
-    fully_shard(host.net.model.expert, mesh=torch.distributed.init_device_mesh("cpu", (2,)))
-    found["sharded"] = run("test", [RobustnessEval(host.net, host.processors, **SHORT)], host)
+    found["sharded"] = run("test", [ShardsByHand(), RobustnessEval(host.net, host.processors, **SHORT)], host)
     Path(folder, f"{torch.distributed.get_rank()}.json").write_text(json.dumps(found))
 
 

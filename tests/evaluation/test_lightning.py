@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from lerobot.policies import make_pre_post_processors
 from lightning import Trainer, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.strategies import FSDPStrategy
@@ -90,6 +91,14 @@ def test_a_lerobot_policy_of_each_family_adapts_in_a_trainer(family, precision, 
     module = RolloutModule(loaded.lerobot, processors=(loaded.preprocessor, loaded.postprocessor), **SHORT)
     Trainer(callbacks=adapters(), precision=precision, **QUIET).test(module, verbose=False)
     assert_adapted(module.rows, precision)
+
+
+def test_processors_that_were_never_saved_work_too():
+    net = Host().net
+    stats = {key: {"mean": torch.zeros(4), "std": torch.ones(4)} for key in ("observation.state", "action")}
+    module = RolloutModule(net, processors=make_pre_post_processors(net.config, dataset_stats=stats), **SHORT)
+    Trainer(**QUIET).test(module, verbose=False)
+    assert [row["steps"] for row in module.rows] == [9, 9]
 
 
 def test_a_rollout_module_gives_the_rows_of_the_command():

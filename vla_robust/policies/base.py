@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import draccus
-import numpy as np
 import torch
 from lerobot.policies import make_pre_post_processors
 from lerobot.processor import (
@@ -51,6 +50,8 @@ class Policy(nn.Module, ABC):
     """Whether a camera slot may stay empty."""
     pads_state: ClassVar[bool] = False
     """Whether the model takes a state of another width than its config declares."""
+    causal: ClassVar[bool] = False
+    """Whether no action's velocity depends on later ones, so that a loss need not compute those."""
     batch_size: ClassVar[int]
     """A batch size that suits training this family."""
     vision_rate: ClassVar[float] = 2.5e-4
@@ -130,7 +131,7 @@ class Policy(nn.Module, ABC):
     def state_dim(self) -> int:
         """From the statistics, if there are any: fine-tunes keep the width that their base model declared."""
         statistics = self._normaliser.stats.get(OBS_STATE, {})
-        sizes = [np.size(values) for name, values in statistics.items() if name != "count"]
+        sizes = [torch.as_tensor(values).numel() for name, values in statistics.items() if name != "count"]
         return sizes[0] if sizes else self.config.robot_state_feature.shape[0]
 
     @property
@@ -205,6 +206,7 @@ class Policy(nn.Module, ABC):
         and target of one observation serve any n. The rest of the chunk is filled with zeros.
         """
         steps, width = target.shape[1:]
+        noise = noise[:, :steps] if self.causal else noise
         padded = nn.functional.pad(target.float(), (0, noise.shape[2] - width, 0, noise.shape[1] - steps))
         noise, time = noise.to(self.device, torch.float32), time.to(self.device, torch.float32)
         errors = self._flow_errors(encoding, padded.expand_as(noise), noise, time)

@@ -48,6 +48,7 @@ class GrootEncoding(Encoding):
 class Groot(Policy):
     config_class = GrootConfig
     batch_size = 4
+    vision_rate = 2.5e-6
 
     def __init__(self, lerobot: nn.Module, preprocessor: Any, postprocessor: Any, contract: Contract) -> None:
         super().__init__(lerobot, _repeatable(preprocessor), postprocessor, contract)

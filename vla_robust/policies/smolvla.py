@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ class SmolVLA(Policy):
     config_class = SmolVLAConfig
     optional_cameras = True
     pads_state = True
+    causal = True
     batch_size = 4
 
     @classmethod
@@ -124,15 +125,23 @@ class SmolVLA(Policy):
         return Prefix(visual, [(layer.keys, layer.values) for layer in cache.layers], present)
 
     def _sample(self, encoding: Prefix, noise: Tensor) -> Tensor:
-        velocity = self._velocity(encoding, len(noise))
+        velocity = partial(self.lerobot.model.denoise_step, *encoding.repeated(len(noise)))
         return euler_integrate(velocity, noise, self.config.num_steps)[..., : self.action_dim]
 
     def _flow_errors(self, encoding: Prefix, target: Tensor, noise: Tensor, time: Tensor) -> Tensor:
-        noisy = torch.lerp(target, noise, time[:, None, None])
-        return self._velocity(encoding, len(noise))(noisy, time) - (noise - target)
-
-    def _velocity(self, encoding: Prefix, count: int) -> Callable[[Tensor, Tensor], Tensor]:
-        return partial(self.lerobot.model.denoise_step, *encoding.repeated(count))
+        """For any number of a chunk's first actions. LeRobot's `denoise_step` takes only whole chunks."""
+        model, (count, steps, _) = self.lerobot.model, noise.shape
+        present, cache = encoding.repeated(count)
+        actions = model.embed_suffix(torch.lerp(target, noise, time[:, None, None]), time)[0]
+        earlier = present.new_ones(count, steps, steps).tril()
+        (_, hidden), _ = model.vlm_with_expert.forward(
+            attention_mask=torch.cat([present[:, None].expand(-1, steps, -1), earlier], dim=2),
+            position_ids=present.sum(dim=1, keepdim=True) + torch.arange(steps, device=present.device),
+            past_key_values=cache,
+            inputs_embeds=[None, actions],
+            use_cache=True,
+        )
+        return model.action_out_proj(hidden.float()) - (noise - target)
 
     def _flow_time(self, uniform: Tensor) -> Tensor:
         """0.001 + 0.999 Beta(1.5, 1), through the inverse of its distribution function t^1.5."""
