@@ -16,7 +16,7 @@ LOCK = ".lock"
 
 
 def cache_folder() -> Path:
-    """Where default demonstrations and reference rollouts are kept. Deleting it loses only time."""
+    """For default demonstrations, reference rollouts and calibrations. Deleting it loses only time."""
     default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "vla_robust")
     return Path(os.environ.get("VLA_ROBUST_CACHE", default)).expanduser()
 
