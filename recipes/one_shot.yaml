@@ -13,7 +13,7 @@ trainer:
   batch_size: ${if_builtin:16,4}
   accumulate_grad_batches: ${if_builtin:1,16}
 optimizer:
-  lr: ${if_builtin:3e-4,5e-5}
+  lr: ${if_builtin:1e-4,5e-5}
   weight_decay: 1e-10
   clip_norm: 1
   warmup: 0
