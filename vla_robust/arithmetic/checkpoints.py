@@ -59,9 +59,9 @@ class Checkpoint:
         files = {file for entry in entries for file in (entry, *entry.rglob("*")) if file.is_file()}
         return sorted(files - set(self.weights.files))
 
-    def normalisation(self) -> dict[str, Any]:
+    def normalisation(self) -> dict[str, str]:
         """Each statistic and mode of both processors, under a name that does not depend on a step's place."""
-        found = {}
+        found: dict[str, str] = {}
         for processor in PROCESSORS:
             if not (self.folder / processor).is_file():
                 raise InputError(

@@ -6,7 +6,7 @@ from vla_robust.errors import InputError, unknown
 
 _SMOL = "model.vlm_with_expert."
 _PI = "model.paligemma_with_expert."
-_PALIGEMMA = {
+_PALIGEMMA: dict[str, tuple[str, ...]] = {
     "vision": (f"{_PI}paligemma.model.vision_tower.", f"{_PI}paligemma.model.multi_modal_projector."),
     "vlm": (f"{_PI}paligemma.model.language_model.", f"{_PI}paligemma.lm_head."),
 }

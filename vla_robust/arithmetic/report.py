@@ -69,10 +69,9 @@ class MergeReport:
             raise InputError(f"{file} is in format {found!r}, not {FORMAT}. Upgrade vla_robust.")
         try:
             return cls(
-                *(content[key] for key in ("method", "settings", "inputs", "digests")),
-                {name: Alignment(**entry) for name, entry in content["layers"].items()},
-                {name: Change(**entry) for name, entry in content["changes"].items()},
-                content["warnings"],
+                **{key: content[key] for key in ("method", "settings", "inputs", "digests", "warnings")},
+                layers={name: Alignment(**entry) for name, entry in content["layers"].items()},
+                changes={name: Change(**entry) for name, entry in content["changes"].items()},
             )
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{file} is damaged ({error!r}). Merge again, into a new folder.") from error
