@@ -25,6 +25,7 @@ from vla_robust.control import Calibration, Controller
 from vla_robust.control.calibration import Origin
 from vla_robust.control.replan import frame_batch, state_batch
 from vla_robust.observation import ROLES, Observation
+from vla_robust.policies.digest import weights_digest
 from vla_robust.policies.live import find_live_policy
 
 EXECUTED, SIZE = 8, 256
@@ -47,7 +48,9 @@ def build(device):
 def gate_that_never_opens(policy):
     """Scores are capped at 10. The work of scoring does not depend on the statistics' values."""
     gate = {"centre": 0.0, "scale": 1.0, "threshold": 10.0}
-    origin = Origin("", policy.cameras, {role: [SIZE, SIZE, 3] for role in ROLES}, EXECUTED, 20, 0)
+    origin = Origin(
+        weights_digest(policy), policy.cameras, {role: [SIZE, SIZE, 3] for role in ROLES}, EXECUTED, 20, 0
+    )
     return Calibration(
         origin, {"gate": {k: torch.tensor(v, device=policy.device) for k, v in gate.items()}}, {}
     )

@@ -23,7 +23,8 @@ class Imitation(LightningModule):
         self.policy, self.preprocessor = policy.train(), preprocessor
 
     def training_step(self, batch):
-        return self.policy(self.preprocessor(batch))[0]
+        batch = self.transfer_batch_to_device(self.preprocessor(batch), self.device, 0)
+        return self.policy(batch)[0]
 
     def configure_optimizers(self):
         return torch.optim.AdamW(self.parameters(), lr=1e-5)

@@ -1,4 +1,3 @@
-from copy import deepcopy
 from pathlib import Path
 from unittest.mock import patch
 
@@ -7,12 +6,13 @@ import pytest
 import torch
 
 from tests.callbacks.episodes import EXECUTED, play
-from tests.tiny_policies import tabletop_policy
+from tests.tiny_policies import CAMERAS, tabletop_policy
 from vla_robust.callbacks import BID
 from vla_robust.callbacks.bid import backward_cost, rank
 from vla_robust.control import Controller
+from vla_robust.control.weak import describe_weak_policy
 from vla_robust.errors import InputError
-from vla_robust.policies import load_policy
+from vla_robust.policies import describe_policy, load_policy
 
 VECTORS = np.load(Path(__file__).parents[1] / "data" / "bid_public.npz")
 
@@ -59,9 +59,17 @@ def test_a_missing_or_unrelated_weak_policy_is_refused(pocket, tmp_path):
     with pytest.raises(InputError, match="chunk_size=32"):
         Controller(pocket, EXECUTED, [BID()], weak_policy=load_policy("libero_object"))
     other = load_policy(tabletop_policy("pocket", tmp_path / "other"))
-    other.cameras = deepcopy(pocket.cameras)
     with pytest.raises(InputError, match="other statistics"):
         Controller(pocket, EXECUTED, [BID()], weak_policy=other)
+
+
+def test_a_weak_policy_may_have_other_names_for_the_same_cameras(tmp_path):
+    slots = [f"observation.images.camera{number}" for number in (1, 2, 3)]
+    renamed = {"cameras": slots, "rename_map": dict(zip(CAMERAS, slots, strict=False))}
+    strong = tabletop_policy("smolvla", tmp_path / "strong", **renamed)
+    weak = describe_weak_policy(tabletop_policy("smolvla", tmp_path / "weak"), describe_policy(strong))
+    assert weak.cameras == {"scene": CAMERAS[0], "wrist": CAMERAS[1]}
+    assert len(play(load_policy(strong), [BID()], count=1, weak_policy=load_policy(weak.folder)).replans) == 1
 
 
 def test_too_few_candidates_are_refused():

@@ -4,8 +4,10 @@ import torch
 from scipy.spatial.distance import cosine
 from scipy.stats import median_abs_deviation
 
-from tests.callbacks.episodes import play
+from tests.callbacks.episodes import observations, play
+from vla_robust.callbacks import SALT, ActMAD
 from vla_robust.callbacks.gate import Nominal, false_alarms, fit_gate, score, token_changes
+from vla_robust.control import Controller
 
 
 def nominal(tasks, count=20, seed=0):
@@ -56,5 +58,17 @@ def test_a_view_that_mostly_never_changes_still_gets_finite_scores():
 def test_the_change_is_the_cosine_distance_of_the_scene_tokens(pocket):
     episode = play(pocket, [], count=2, onset=1)
     before, now = (replan.encoding.tokens["scene"][0].numpy() for replan in episode.replans)
-    assert token_changes(episode.replans[0]) is None
-    np.testing.assert_allclose(token_changes(episode.replans[1]), list(map(cosine, before, now)), atol=1e-5)
+    first, second = (token_changes(Controller(pocket, 4), replan) for replan in episode.replans)
+    assert first is None
+    np.testing.assert_allclose(second, list(map(cosine, before, now)), atol=1e-5)
+
+
+def test_another_methods_steps_on_the_encoder_do_not_open_the_gate(pocket, pocket_calibration):
+    still = observations()[0]
+    with Controller(pocket, 4, [ActMAD(rate=0.1), SALT()], calibration=pocket_calibration) as controller:
+        controller.reset(0)
+        for _ in range(5):
+            controller.act(still)
+        replan = controller.replan
+    assert not torch.allclose(replan.encoding.tokens["scene"], replan.previous.encoding.tokens["scene"])
+    assert replan.trace["gate_score"] < 0.1 and not replan.trace["gate_open"]

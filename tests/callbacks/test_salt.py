@@ -7,11 +7,13 @@ import torch
 from torch.func import functional_call
 
 from tests.callbacks.episodes import EXECUTED, TASK, effective_weights, observations, play
-from vla_robust.callbacks import SALT, SelfTraining, UpdateDiagnostic
+from tests.tiny_policies import tabletop_policy
+from vla_robust.callbacks import BID, SALT, SelfTraining, UpdateDiagnostic
 from vla_robust.callbacks.scales import Scales
 from vla_robust.callbacks.stacks import make_stacks
 from vla_robust.control import Controller, Method
 from vla_robust.errors import InputError
+from vla_robust.policies import load_policy
 from vla_robust.policies.lora import add_lora
 from vla_robust.seeding import keyed_rng
 
@@ -84,6 +86,18 @@ def test_once_keeps_the_weights_for_one_replan(pocket):
     episode = play(pocket, [SALT(gate=False, once=True)], probe=lambda: effective_weights(pocket))
     assert episode.traced("updated") == [False, True, False, False]
     assert [torch.equal(weights, frozen) for weights in episode.probed] == [True, False, True, True]
+
+
+def test_weights_that_are_not_kept_are_gone_before_another_method_samples(pocket):
+    with torch.no_grad():
+        last = play(pocket, [BID(weak=False), SALT(gate=False, once=True)], count=3).replans[2]
+        torch.testing.assert_close(last.chunk, last.sample(), atol=1e-4, rtol=1e-4)
+
+
+def test_a_policy_without_cross_attention_is_refused(tmp_path):
+    policy = load_policy(tabletop_policy("smolvla", tmp_path / "policy", attention_mode="self_attn"))
+    with pytest.raises(InputError, match="built with none"):
+        Controller(policy, EXECUTED, [SALT(gate=False)])
 
 
 def test_reset_starts_each_update_from_zero(pocket):
@@ -196,9 +210,9 @@ def test_oracles_are_labelled_and_refused_where_there_is_none(pocket):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: SALT(steps=0), "steps=0"),
-        (lambda: SALT(rate="fast"), "rate='fast'"),
-        (lambda: SALT(bound=-1), "bound=-1"),
+        (lambda: SALT(steps=0), "steps is 0"),
+        (lambda: SALT(rate="fast"), "rate is 'fast'"),
+        (lambda: SALT(bound=-1), "bound is -1"),
         (lambda: SALT(gate="no"), "true or false"),
         (lambda: SALT(target="shufled"), "shuffled"),
         (lambda: SALT(target="shuffled", offset=2), "Drop one"),

@@ -41,12 +41,14 @@ def test_a_saved_calibration_gives_the_same_episode(policy, calibration, saved):
     np.testing.assert_array_equal(made, read)
 
 
-def test_other_weights_are_refused(policy, saved):
+def test_other_weights_are_refused(policy, calibration, saved):
     other = deepcopy(policy)
     with torch.no_grad():
         other.lerobot.model.expert.position[0, 0] += 1e-3
     with pytest.raises(InputError, match="made for other weights"):
         Calibration.open(saved, other)
+    with pytest.raises(InputError, match="made for other weights"):
+        Controller(other, 4, [SALT()], calibration=calibration)
 
 
 def test_other_cameras_another_e_and_other_frames_are_refused(policy, calibration):

@@ -4,6 +4,7 @@ import json
 import runpy
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -18,7 +19,7 @@ from lightning.pytorch.strategies import FSDPStrategy
 from tests.callbacks.episodes import effective_weights
 from tests.commands import read_rows, run_command
 from tests.evaluation.hosts import QUIET, SHORT, Host, batches, outcomes
-from tests.tiny_policies import FAMILIES, tabletop_policy
+from tests.tiny_policies import CAMERAS, FAMILIES, tabletop_policy
 from vla_robust import RobustnessEval, RolloutModule, run_benchmark
 from vla_robust.callbacks import BID, SALT, ActMAD
 from vla_robust.control import Method
@@ -139,6 +140,8 @@ def test_training_gives_the_same_weights_and_checkpoint_with_and_without_it(prec
         ({"val_check_interval": 2}, True, {}, {}, [2, 4, 6, 8]),
         ({}, False, {"every_n_steps": 3}, {"every_n_train_steps": 3}, [3, 6]),
         ({}, False, {"every_n_steps": 3}, {}, [3, 4, 6, 8]),
+        ({}, False, {}, {"every_n_train_steps": 3}, [3, 4, 6, 8]),
+        ({}, False, {"every_n_steps": 4}, {"every_n_train_steps": 3}, [3, 4, 6, 8]),
     ],
 )
 def test_a_checkpoint_is_scored_by_its_own_weights(trainer, validates, ours, saver, steps):
@@ -157,6 +160,37 @@ def test_a_checkpoint_is_scored_by_its_own_weights(trainer, validates, ours, sav
     assert seen == steps and len(best.best_k_models) >= 2
     for path, score in best.best_k_models.items():
         assert Path(path).stem == f"step={round(10 * float(score))}"
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (SALT(), r"Move it into RobustnessEval\(methods=\[SALT"),
+        (
+            ModelCheckpoint(monitor="robustness/success", train_time_interval=timedelta(1)),
+            "not been evaluated",
+        ),
+    ],
+)
+def test_callbacks_that_would_mislead_beside_it_are_refused(other, message):
+    host = Host()
+    trainer = Trainer(callbacks=[other, RobustnessEval(host.net, host.processors, **SHORT)], **QUIET)
+    with pytest.raises(InputError, match=message):
+        trainer.fit(host, batches())
+
+
+def test_a_policy_in_memory_is_checked_as_a_loaded_one_is(tmp_path):
+    net = Host().net
+    with pytest.raises(InputError, match="no normalisation statistics"):
+        RolloutModule(net, processors=make_pre_post_processors(net.config), **SHORT)
+    slots = [f"observation.images.camera{number}" for number in (1, 2, 3)]
+    renamed = {"cameras": slots, "rename_map": dict(zip(CAMERAS, slots, strict=False))}
+    loaded = load_policy(tabletop_policy("smolvla", tmp_path / "policy", **renamed))
+    live = {"policy": loaded.lerobot, "processors": (loaded.preprocessor, loaded.postprocessor), **SHORT}
+    assert RolloutModule(**live).policy.cameras == {"scene": slots[0], "wrist": slots[1]}
+    loaded.config.adapt_to_pi_aloha = True
+    with pytest.raises(InputError, match="adapt_to_pi_aloha"):
+        RolloutModule(**live)
 
 
 def test_fsdp_is_refused_at_setup():

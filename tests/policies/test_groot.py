@@ -251,3 +251,13 @@ def test_missing_statistics_are_an_error_not_a_skipped_normalisation(groot):
     edit_tensors(next(groot.glob("policy_postprocessor_step_*")), lambda tensors: tensors.pop("action.max"))
     with pytest.raises(InputError, match=r"action\.min and action\.max"):
         describe_policy(groot)
+
+
+def test_the_gate_reads_the_leading_vision_block_of_the_backbones_output(saved):
+    policy = load_policy(saved["groot"])
+    seen = observation(policy, batch=1)
+    output = policy.lerobot._groot_model.backbone(policy.preprocess(*seen))
+    is_image = output["image_mask"][0].tolist()
+    first = is_image.index(True)
+    block = output["backbone_features"][:, first : is_image.index(False, first)]
+    assert torch.equal(policy.encode(*seen).interface_tokens["scene"], block)

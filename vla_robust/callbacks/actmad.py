@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vla_robust.callbacks.checks import real, whole
 from vla_robust.control import Controller, Method, Replan, Statistic
 from vla_robust.control.replan import frame_batch
 from vla_robust.errors import InputError
+from vla_robust.faults.numbers import real_number, whole_number
 from vla_robust.observation import Observation
 from vla_robust.policies import Policy
 
@@ -19,7 +19,7 @@ FRAMES = 8
 
 def moments(policy: Policy, role: str, frames: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
     """Each block's mean and unbiased variance over the frames alone: one for every patch and channel."""
-    found = {}
+    found: dict[str, Tensor] = {}
     blocks = policy.vision_blocks({role: torch.cat([frame[role] for frame in frames])})[role]
     for index, block in enumerate(blocks):
         variance, mean = torch.var_mean(block.float(), dim=0)
@@ -76,12 +76,17 @@ class ActMAD(Method):
         rate: None means the paper's for the policy's family.
     """
 
+    changes_encoder = True
+
     def __init__(
         self, *, rate: float | None = None, momentum: float = 0.9, decay: float = 5e-4, frames: int = FRAMES
     ) -> None:
-        self.rate = None if rate is None else real("rate", rate)
-        self.momentum, self.decay = real("momentum", momentum, 1), real("decay", decay)
-        self.frames = whole("frames", frames, 2, 256)
+        self.rate = None if rate is None else real_number("rate", rate, 0, 10)
+        self.momentum, self.decay = (
+            real_number("momentum", momentum, 0, 1),
+            real_number("decay", decay, 0, 10),
+        )
+        self.frames = whole_number("frames", frames, 2, 256)
         self._saved: list[tuple[Tensor, Tensor, bool]] = []
 
     def needs_statistics(self) -> tuple[type[Statistic], ...]:

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vla_robust.callbacks.checks import check_leftover, flag, real, whole
+from vla_robust.callbacks.checks import check_leftover, flag
 from vla_robust.control import Controller, Method, Replan
 from vla_robust.control.replan import encode
 from vla_robust.errors import InputError
+from vla_robust.faults.numbers import real_number, whole_number
 from vla_robust.policies import Policy, PolicyInfo
 
 
@@ -80,8 +81,11 @@ class BID(Method):
         weak: bool = True,
         official_contrast: bool = False,
     ) -> None:
-        self.candidates = whole("candidates", candidates, 2, 1024)
-        self.decay, self.mode_size = real("decay", decay, 1), whole("mode_size", mode_size, 1, 512)
+        self.candidates = whole_number("candidates", candidates, 2, 1024)
+        self.decay, self.mode_size = (
+            real_number("decay", decay, 0, 1),
+            whole_number("mode_size", mode_size, 1, 512),
+        )
         self.weak, self.official_contrast = flag("weak", weak), flag("official_contrast", official_contrast)
         if self.candidates < 2 * self.mode_size:
             raise InputError(

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from vla_robust.control import Controller, Replan, Statistic
+from vla_robust.control.replan import encode
 from vla_robust.errors import InputError
 from vla_robust.metrics.statistics import wilson
 from vla_robust.observation import SCENE
@@ -20,6 +21,7 @@ MARGIN = 0.9
 LEAST_SCALE = 1e-5
 """Ours. The paper's floor is a share of the median scale, which is zero if most of a view never changes."""
 FEWEST_EPISODES = 3
+MOST_FOLDS = 20
 
 
 class Gate(NamedTuple):
@@ -34,11 +36,14 @@ class Nominal(NamedTuple):
     """Replans × tokens."""
 
 
-def token_changes(replan: Replan) -> Tensor | None:
+def token_changes(controller: Controller, replan: Replan) -> Tensor | None:
     """d: 1 − the cosine between each token and the same token at the replan before."""
     if replan.previous is None:
         return None
-    now, before = (moment.encoding.tokens[SCENE][0].float() for moment in (replan, replan.previous))
+    earlier = replan.previous.encoding
+    if any(method.changes_encoder for method in controller.methods):  # Its steps are no change of the scene.
+        earlier = encode(replan.policy, replan.previous.observation)
+    now, before = (encoding.interface_tokens[SCENE][0].float() for encoding in (replan.encoding, earlier))
     return 1 - torch.cosine_similarity(now, before, dim=-1)
 
 
@@ -83,7 +88,7 @@ class GateStatistic(Statistic):
     def on_replan(self, controller: Controller, replan: Replan) -> None:
         if replan.index == 1:
             self._episodes.append((replan.observation.instruction, []))
-        if (changes := token_changes(replan)) is not None:
+        if (changes := token_changes(controller, replan)) is not None:
             self._episodes[-1][1].append(changes)
 
     def result(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -113,10 +118,10 @@ def _centre_and_scale(episodes: Sequence[Nominal]) -> tuple[Tensor, Tensor]:
 
 
 def _folds(episodes: Sequence[Nominal]) -> Iterator[tuple[list[Nominal], list[Nominal]]]:
-    """Leave out each task in turn. Ours: with one task, leave out each episode."""
+    """Leave out each task in turn. Ours: with one task, leave out each episode, or each twentieth of them."""
     groups: list[object] = [episode.task for episode in episodes]
     if len(set(groups)) == 1:
-        groups = list(range(len(episodes)))
+        groups = [number % MOST_FOLDS for number in range(len(episodes))]
     for left_out in dict.fromkeys(groups):
         yield (
             [episode for episode, group in zip(episodes, groups, strict=True) if group != left_out],

@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vla_robust.callbacks.checks import check_leftover, flag, real, whole
+from vla_robust.callbacks.checks import check_leftover, flag
 from vla_robust.callbacks.gate import Gate, GateStatistic, check_scene_camera, score, token_changes
 from vla_robust.callbacks.plans import Plans, other_plan
 from vla_robust.callbacks.scales import Scales
 from vla_robust.control import Controller, Method, Oracle, Replan, Statistic
 from vla_robust.control.replan import encode, state_batch
 from vla_robust.errors import InputError, unknown
+from vla_robust.faults.numbers import real_number, whole_number
+from vla_robust.observation import Observation
 from vla_robust.policies import Policy, PolicyInfo
 
 TARGETS = ("leftover", "shuffled", "other_episode", "clean_input")
@@ -58,12 +60,12 @@ class SALT(Method):
             raise unknown("target", target, TARGETS)
         if offset and target != "leftover":
             raise InputError(f"offset={offset} shifts the leftover, but target={target}. Drop one of them.")
-        self.steps, self.draws = whole("steps", steps, 1, 1000), whole("draws", draws, 1, 1000)
-        self.rate, self.bound = real("rate", rate), real("bound", bound)
+        self.steps, self.draws = whole_number("steps", steps, 1, 1000), whole_number("draws", draws, 1, 1000)
+        self.rate, self.bound = real_number("rate", rate, 0, 10), real_number("bound", bound, 0, 10)
         self.gate, self.once, self.reset = flag("gate", gate), flag("once", once), flag("reset", reset)
         self.skip_onset = flag("skip_onset", skip_onset)
-        self.offset = whole("offset", offset, -1000, 1000)
-        self.supervised = None if supervised is None else whole("supervised", supervised, 1, 1000)
+        self.offset = whole_number("offset", offset, -1000, 1000)
+        self.supervised = None if supervised is None else whole_number("supervised", supervised, 1, 1000)
         self.target = target
 
     def needs_statistics(self) -> tuple[type[Statistic], ...]:
@@ -74,6 +76,11 @@ class SALT(Method):
 
     def check_policy(self, policy: Policy | PolicyInfo, executed_steps: int) -> None:
         check_leftover(self, policy, executed_steps)
+        if isinstance(policy, Policy) and not policy.adaptable_layers():
+            raise InputError(
+                f"{type(self).__name__} adapts cross-attention, and this {policy.family} policy was built "
+                "with none. Use `actmad` or `bid`."
+            )
         if self.gate:
             check_scene_camera(policy)
         if (self.supervised or 0) > policy.chunk_size - executed_steps:
@@ -90,8 +97,13 @@ class SALT(Method):
     def on_oracle(self, controller: Controller, oracle: Oracle) -> None:
         self._oracle = oracle
 
+    def on_observation(self, controller: Controller, observation: Observation) -> Observation:
+        if self._scales.applied and (self.once or self.reset):
+            self._start_over()
+        return observation
+
     def on_encoding(self, controller: Controller, replan: Replan) -> None:
-        if not self._open and (changes := token_changes(replan)) is not None:
+        if not self._open and (changes := token_changes(controller, replan)) is not None:
             assert controller.calibration
             centre, scale, threshold = Gate(**controller.calibration[GateStatistic])
             found = float(score(changes, centre, scale))
@@ -99,8 +111,6 @@ class SALT(Method):
             replan.trace |= {"gate_score": found, "gate_threshold": float(threshold)}
         if self.gate:
             replan.trace["gate_open"] = self._open
-        if self._scales.applied and (self.once or self.reset):
-            self._start_over()
         skipped = (self.once and self._updates) or (self.skip_onset and self._oracle.at_onset)
         replan.trace["updated"] = False
         if self._open and replan.leftover is not None and not skipped:

@@ -3,9 +3,10 @@
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakSet
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -40,6 +41,8 @@ class Calibration:
     tensors: Mapping[str, Mapping[str, Tensor]]
     """By the name of the statistic, as are `figures`."""
     figures: Mapping[str, Mapping[str, Any]]
+    verified: WeakSet[Policy] = field(default_factory=WeakSet, compare=False, repr=False)
+    """Policies whose weights were found to be the origin's. Hashing them takes seconds at full size."""
 
     def __getitem__(self, statistic: type[Statistic]) -> Mapping[str, Tensor]:
         return self.tensors[statistic.name]
@@ -76,11 +79,16 @@ class Calibration:
         except (SafetensorError, KeyError, json.JSONDecodeError) as error:
             raise InputError(f"{path} is not a whole calibration ({error!r}). {_AGAIN}") from error
         calibration = cls(Origin(**header["origin"]), tensors, header["figures"])
-        if calibration.origin.weights != weights_digest(policy):
-            raise InputError(f"The calibration {source} was made for other weights. {_AGAIN}")
+        calibration.check_weights(policy)
         return calibration
 
+    def check_weights(self, policy: Policy) -> None:
+        if policy not in self.verified and self.origin.weights != weights_digest(policy):
+            raise InputError(f"The calibration was made for other weights. {_AGAIN}")
+        self.verified.add(policy)
+
     def check(self, policy: Policy, executed_steps: int, methods: Iterable[Method]) -> None:
+        self.check_weights(policy)
         _require("cameras", self.origin.cameras, policy.cameras)
         _require("executed_steps", self.origin.executed_steps, executed_steps)
         if missing := [kind.name for kind in needed_statistics(methods) if kind.name not in self.tensors]:

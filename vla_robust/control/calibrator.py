@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from weakref import WeakSet
 
 from vla_robust.control.calibration import Calibration, Origin
 from vla_robust.control.controller import Controller
@@ -67,4 +68,5 @@ class Calibrator(Controller):
             self._census.episodes,
         )
         tensors = {name: result[0] for name, result in results.items()}
-        return Calibration(origin, tensors, {name: result[1] for name, result in results.items()})
+        figures = {name: result[1] for name, result in results.items()}
+        return Calibration(origin, tensors, figures, WeakSet([self.policy]))

@@ -31,6 +31,9 @@ class Method(Callback):
     At a replan the hooks run in the order below, each for every method of the stack before the next.
     """
 
+    changes_encoder: ClassVar[bool] = False
+    """Whether encodings of different replans come from different weights."""
+
     def settings(self) -> dict[str, Any]:
         """What a run's manifest records: by default, the attributes whose names have no leading underscore.
 

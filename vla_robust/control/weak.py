@@ -6,6 +6,8 @@ import torch
 
 from vla_robust.errors import InputError
 from vla_robust.policies import Policy, PolicyInfo, describe_policy
+from vla_robust.policies.info import read_config
+from vla_robust.policies.sources import find_policy
 
 _SHIPPED = {"pocket": "tabletop_early"}
 """By family. It fits the shipped `tabletop` and its fine-tunes, and is refused for any other policy."""
@@ -19,11 +21,9 @@ NO_WEAK_POLICY = f"The method needs a weak policy. {_ADVICE}"
 def describe_weak_policy(source: str | Path | None, strong: PolicyInfo) -> PolicyInfo:
     if source is None and strong.family not in _SHIPPED:
         raise InputError(NO_WEAK_POLICY)
-    weak = (
-        describe_policy(_SHIPPED[strong.family])
-        if source is None
-        else describe_policy(source, strong.contract.slots)
-    )
+    folder = find_policy(_SHIPPED[strong.family] if source is None else source)
+    same_slots = set(read_config(folder).image_features) == set(strong.contract.slots.values())
+    weak = describe_policy(folder, strong.contract.slots if same_slots else None)
     _check_shapes(weak, strong)
     return weak
 
@@ -40,9 +40,14 @@ def check_weak_policy(weak: Policy, strong: Policy) -> None:
 
 
 def _check_shapes(weak: Policy | PolicyInfo, strong: Policy | PolicyInfo) -> None:
-    for name in ("family", "chunk_size", "action_dim", "state_dim", "cameras"):
+    for name in ("family", "chunk_size", "action_dim", "state_dim"):
         if getattr(weak, name) != getattr(strong, name):
             raise InputError(
                 f"The weak policy has {name}={getattr(weak, name)}, and the policy has "
                 f"{getattr(strong, name)}. {_ADVICE}"
             )
+    if weak.cameras.keys() != strong.cameras.keys():
+        raise InputError(
+            f"The weak policy has the cameras {', '.join(weak.cameras)}, and the policy has "
+            f"{', '.join(strong.cameras)}. {_ADVICE}"
+        )

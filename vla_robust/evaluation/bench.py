@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from vla_robust.control import Calibration, Calibrator, Controller
 from vla_robust.control.calibration import needed_statistics
+from vla_robust.control.weak import check_weak_policy
 from vla_robust.envs.base import Env, EnvConfig
 from vla_robust.envs.graphics import renderer_name
 from vla_robust.errors import SimulatorError
@@ -51,8 +52,11 @@ class Bench:
 
     def prepare(self, job: Job) -> dict[str, Any] | None:
         """Make the job's calibration if its file is missing, and describe it. Refuse what does not fit."""
+        policy, kinds = self._load(job.policy).policy, needed_statistics(job.stack)
+        for method in job.stack:
+            method.check_policy(policy, self.executed_steps)
+        self._weak_policy(job)
         if job.calibration and not job.calibration.exists():
-            policy, kinds = self._load(job.policy).policy, needed_statistics(job.stack)
             calibrator = Calibrator(policy, self.executed_steps, kinds, self.settings.precision == "bf16")
             nominal = CalibrationSettings()
             made = calibrate_in(self._started(), calibrator, nominal.episodes, nominal.seed, self.tick)
@@ -84,21 +88,26 @@ class Bench:
         return self._simulator
 
     def _controller(self, job: Job) -> Controller:
-        _, policy, calibrations, weak_policies = self._load(job.policy)
-        calibration = weak = None
+        _, policy, calibrations, _ = self._load(job.policy)
+        calibration, weak = None, self._weak_policy(job)
         if job.calibration and needed_statistics(job.stack):
             if job.calibration not in calibrations:
                 calibrations[job.calibration] = Calibration.open(job.calibration, policy)
             calibration = calibrations[job.calibration]
-        if job.weak_policy and any(method.needs_weak_policy() for method in job.stack):
-            folder = job.weak_policy.folder
-            if folder not in weak_policies:
-                weak_policies[folder] = load_for_run(job.weak_policy, self.device, self.settings.precision)
-            weak = weak_policies[folder]
         autocast = self.settings.precision == "bf16"
         return Controller(
             policy, self.executed_steps, job.stack, autocast, calibration=calibration, weak_policy=weak
         )
+
+    def _weak_policy(self, job: Job) -> Policy | None:
+        if job.weak_policy is None or not any(method.needs_weak_policy() for method in job.stack):
+            return None
+        _, policy, _, weak_policies = self._load(job.policy)
+        if job.weak_policy.folder not in weak_policies:
+            weak = load_for_run(job.weak_policy, self.device, self.settings.precision)
+            check_weak_policy(weak, policy)
+            weak_policies[job.weak_policy.folder] = weak
+        return weak_policies[job.weak_policy.folder]
 
     def _load(self, info: PolicyInfo) -> Loaded:
         if self._loaded is None or self._loaded.info != info:

@@ -8,14 +8,16 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import nn
 
-from vla_robust.callbacks.checks import whole
 from vla_robust.callbacks.stacks import FROZEN, MethodEntry
+from vla_robust.control import Method
 from vla_robust.envs.base import EnvConfig
 from vla_robust.errors import InputError
 from vla_robust.evaluation.logged import PREFIX, scalars
+from vla_robust.evaluation.module import RolloutModule
 from vla_robust.evaluation.rollouts import Rollouts, refuse_sharding
 from vla_robust.evaluation.settings import DEFAULT_FAULTS
 from vla_robust.faults import FaultEntry
+from vla_robust.faults.numbers import whole_number
 from vla_robust.policies.live import find_live_policy
 from vla_robust.reporting.runs import Row
 
@@ -30,7 +32,8 @@ class RobustnessEval(Callback):
             one that the LightningModule holds.
         methods: compared with each other, as in `run_benchmark`.
         episodes: for each method and fault.
-        every_n_steps: in `fit`, evaluate after this many optimizer steps instead.
+        every_n_steps: in `fit`, evaluate after this many optimizer steps instead. Either way it also
+            evaluates whenever a ModelCheckpoint is about to read one of its keys.
         settings: as for `run_benchmark`, but for what the Trainer decides.
     """
 
@@ -54,7 +57,7 @@ class RobustnessEval(Callback):
             )
         self._given, self._processors, self._cameras = policy, processors, cameras
         self._rollouts = Rollouts(env, methods, faults, {"episodes": episodes, **settings})
-        self._every = None if every_n_steps is None else whole("every_n_steps", every_n_steps, 1, 10**9)
+        self._every = None if every_n_steps is None else whole_number("every_n_steps", every_n_steps, 1)
         self._evaluated_at: int | None = None
         self.rows: list[Row] = []
         """One for each episode of the last evaluation, with its per-replan "traces"."""
@@ -62,6 +65,18 @@ class RobustnessEval(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         refuse_sharding(trainer)
         self._evaluated_at = None
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        strays = [type(callback).__name__ for callback in callbacks if isinstance(callback, Method)]
+        if strays and not isinstance(pl_module, RolloutModule):
+            raise InputError(
+                f"{strays[0]} is among the Trainer's callbacks, where it acts only on a RolloutModule. "
+                f"Move it into RobustnessEval(methods=[{strays[0]}()])."
+            )
+        if any(saver._train_time_interval for saver in _savers(trainer)):
+            raise InputError(
+                "A ModelCheckpoint with train_time_interval would save weights that have not been evaluated. "
+                "Give it every_n_train_steps instead."
+            )
         if stage == "fit" and self._rollouts.conditions.settings.calibration is not None:
             raise InputError(
                 "A calibration holds for one set of weights, and `fit` changes them. Leave `calibration` "
@@ -77,7 +92,9 @@ class RobustnessEval(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *batch: Any) -> None:
         stepped, self._last_step = trainer.global_step != self._last_step, trainer.global_step
-        if self._every and stepped and trainer.global_step % self._every == 0:
+        # ModelCheckpoint has no public name for its interval.
+        intervals = [self._every, *(saver._every_n_train_steps for saver in _savers(trainer))]
+        if stepped and any(interval and trainer.global_step % interval == 0 for interval in intervals):
             self._evaluate(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -95,11 +112,7 @@ class RobustnessEval(Callback):
         self._evaluate(trainer, pl_module)
 
     def _due_with_epochs(self, trainer: Trainer) -> bool:
-        """Also if a checkpoint is about to read a key, which must never be that of earlier weights."""
-        return not self._every or any(
-            isinstance(saver, ModelCheckpoint) and saver.every_n_epochs and PREFIX in (saver.monitor or "")
-            for saver in trainer.checkpoint_callbacks
-        )
+        return not self._every or any(saver.every_n_epochs for saver in _savers(trainer))
 
     def _admit(self, trainer: Trainer, pl_module: LightningModule) -> None:
         holder = pl_module if self._given is None else self._given
@@ -113,3 +126,12 @@ class RobustnessEval(Callback):
             self.rows = self._rollouts.run(trainer, self._policy)
             self._evaluated_at = trainer.global_step
         pl_module.log_dict(scalars(self.rows), batch_size=1, sync_dist=True)
+
+
+def _savers(trainer: Trainer) -> list[ModelCheckpoint]:
+    """Those that monitor one of our keys. What they read must never be the score of earlier weights."""
+    return [
+        saver
+        for saver in trainer.checkpoint_callbacks
+        if isinstance(saver, ModelCheckpoint) and (saver.monitor or "").startswith(f"{PREFIX}/")
+    ]

@@ -14,7 +14,7 @@ PREFIX = "robustness"
 def scalars(rows: Sequence[Row]) -> dict[str, float]:
     """The means of each method and fault, and success over all faults, from the rows of all ranks."""
     methods, faults = (list(dict.fromkeys(row[axis] for row in rows)) for axis in ("method", "fault"))
-    values = {}
+    values: dict[str, float] = {}
     for method in methods:
         for fault in faults:
             cell = [row for row in rows if (row["method"], row["fault"]) == (method, fault)]

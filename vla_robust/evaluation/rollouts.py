@@ -63,6 +63,8 @@ class Rollouts:
     def admit(self, policy: Policy) -> None:
         """Refuse, before any long work, a policy or a machine that cannot run these episodes."""
         self.conditions.check_policy(describe_live_policy(policy))
+        for method in self.conditions.methods:
+            method.check_policy(policy, self.conditions.executed_steps)
         self._weak_policy(policy)
         with isolate_rng():
             self.conditions.env.build().close()
@@ -74,7 +76,8 @@ class Rollouts:
         autocast = trainer.precision in ("bf16-mixed", "bf16-true", "16-true")
         if trainer.world_size == 1:
             return list(self._rows(policy, mine, autocast))
-        failure, gathered = None, [None] * trainer.world_size
+        failure = None
+        gathered: list[Any] = [None] * trainer.world_size
         try:
             outcome: list[Row] | str = list(self._rows(policy, mine, autocast))
         except Exception as error:
@@ -84,7 +87,7 @@ class Rollouts:
         if failed := [share for share in gathered if isinstance(share, str)]:
             raise failure or RuntimeError(failed[0])
         place = {(task.name, state): i for i, (task, state) in enumerate(self.conditions.episodes)}
-        rows: list[Row] = [row for share in gathered for row in share or ()]
+        rows: list[Row] = [row for share in gathered for row in share]
         return sorted(rows, key=lambda row: place[row["task"], row["episode"]])
 
     def _rows(self, policy: Policy, episodes: Sequence[Episode], autocast: bool) -> Iterator[Row]:

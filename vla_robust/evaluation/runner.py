@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from vla_robust.errors import SimulatorError
+from vla_robust.errors import InputError, SimulatorError
 from vla_robust.evaluation.bench import Bench
 from vla_robust.evaluation.calibrations import calibration_path
 from vla_robust.evaluation.plan import Conditions, Job, PolicySource
@@ -104,16 +104,20 @@ def _prepared(
     manifest: dict[str, Any],
 ) -> list[Job]:
     """The jobs with what their methods need, made and checked now. Calibrations go into the manifest."""
+    if not conditions.methods:
+        return list(jobs)
     extras: dict[str, dict[str, Any]] = {}
     for label, job in {job.labels[0]: job for job in jobs}.items():
         path = calibration_path(conditions, job.policy, platform) if conditions.statistics else None
         extras[label] = {"calibration": path, "weak_policy": weak[label]}
         if path and not path.exists():
             print(f"Calibrating {label} on nominal episodes of its own. This is done once.", flush=True)
-        if (path or weak[label]) and (
-            described := pool.prepare(replace(job, stack=tuple(conditions.methods), **extras[label]))
-        ):
-            manifest.setdefault("calibrations", {})[label] = described
+        if described := pool.prepare(replace(job, stack=tuple(conditions.methods), **extras[label])):
+            if manifest.setdefault("calibrations", {}).setdefault(label, described) != described:
+                raise InputError(
+                    f"This run began with another calibration of {label} than this machine now gives, and "
+                    "rows from the two would share a label. Choose a new output folder."
+                )
             print(f"{label}: {describe_calibration(described)}", flush=True)
     return [replace(job, **extras[job.labels[0]]) for job in jobs]
 

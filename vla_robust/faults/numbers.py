@@ -1,4 +1,4 @@
-"""Reads the numbers in a fault's settings, which come as text, YAML values or Python values."""
+"""Reads the numbers in a fault's or a method's settings, which come as text, YAML values or Python values."""
 
 import math
 

@@ -37,6 +37,11 @@ class Encoding:
     tokens: Mapping[str, Tensor]
     """Role to that camera's visual tokens as they enter the VLM: B × tokens × width."""
 
+    @property
+    def interface_tokens(self) -> Mapping[str, Tensor]:
+        """Those that SALT's gate reads. In a backbone that fuses vision and language, they are its output."""
+        return self.tokens
+
 
 class Policy(nn.Module, ABC):
     """Raw frames, state and instruction in; chunks out. A family supplies the abstract methods.

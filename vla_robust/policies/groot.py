@@ -43,6 +43,12 @@ class GrootEncoding(Encoding):
     state: Tensor
     """The state's token: B × 1 × width."""
     embodiment: Tensor
+    fused: Mapping[str, Tensor]
+    """Each camera's block of the backbone's output."""
+
+    @property
+    def interface_tokens(self) -> Mapping[str, Tensor]:
+        return self.fused
 
 
 class Groot(Policy):
@@ -183,7 +189,9 @@ class Groot(Policy):
     def _encode(self, batch: dict[str, Any]) -> GrootEncoding:
         head, embodiment = self._head, batch["embodiment_id"]
         with tapped([self._backbone.visual.merger]) as merged:
-            output = head.process_backbone_output(self._backbone(batch))
+            output = self._backbone(batch)
+        fused = self._by_role(output["backbone_features"][output["image_mask"]], len(embodiment))
+        output = head.process_backbone_output(output)
         return GrootEncoding(
             self._by_role(merged[0], len(embodiment)),
             output["backbone_features"],
@@ -191,6 +199,7 @@ class Groot(Policy):
             output["backbone_attention_mask"],
             head.state_encoder(batch["state"].to(head.dtype), embodiment),
             embodiment,
+            fused,
         )
 
     def _velocity(self, encoding: GrootEncoding, actions: Tensor, bucket: Tensor) -> Tensor:

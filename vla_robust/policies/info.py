@@ -46,7 +46,13 @@ def describe_policy(source: str | Path | None, cameras: Mapping[str, str] | None
     """
     folder = find_policy(source)
     config = read_config(folder)
-    weights = weight_files(folder)
+    return describe_folder(folder, config, cameras, sum(file.stat().st_size for file in weight_files(folder)))
+
+
+def describe_folder(
+    folder: Path, config: Any, cameras: Mapping[str, str] | None, weight_bytes: int
+) -> PolicyInfo:
+    """From the folder's config and processors. It need hold no weights."""
     pre, post = (SavedProcessor.read(folder / name) for name in (PREPROCESSOR, POSTPROCESSOR))
     contract = Contract.read(folder)
     aliases = {key: alias for alias, key in pre.rename_map.items()}
@@ -66,7 +72,7 @@ def describe_policy(source: str | Path | None, cameras: Mapping[str, str] | None
         action_dim=action_dim,
         cameras=used,
         inputs={role: aliases.get(key, key) for role, key in used.items()},
-        weight_bytes=sum(file.stat().st_size for file in weights),
+        weight_bytes=weight_bytes,
         contract=Contract(slots, contract.action_names),
     )
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from lerobot.policies.pretrained import PreTrainedPolicy
@@ -10,10 +11,11 @@ from torch import nn
 
 from vla_robust.errors import InputError
 from vla_robust.policies.base import Policy
-from vla_robust.policies.cameras import UNUSED, bind_cameras, short_name
-from vla_robust.policies.contract import Contract
 from vla_robust.policies.families import family_class
-from vla_robust.policies.info import PolicyInfo
+from vla_robust.policies.info import PolicyInfo, describe_folder, read_config
+from vla_robust.policies.processors import POSTPROCESSOR, PREPROCESSOR
+
+IN_MEMORY = "in memory"
 
 
 def find_live_policy(
@@ -41,12 +43,18 @@ def find_live_policy(
         )
     model: Any = found[0]
     preprocessor, postprocessor = deepcopy(tuple(processors))
-    keys = list(model.config.image_features)
-    renames = [getattr(step, "rename_map", {}) for step in preprocessor.steps]
-    aliases = {key: alias for rename in renames for alias, key in rename.items()}
-    empty = {f"{UNUSED}_{short_name(key)}": key for key in keys if "empty_camera" in key}
-    slots = bind_cameras(keys, cameras, known=empty, aliases=aliases)
-    return family_class(model.config.type)(model, preprocessor, postprocessor, Contract(slots))
+    family = family_class(model.config.type)
+    # Saved without its weights, it goes through the very checks that a loaded policy does.
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        model.config.save_pretrained(folder)
+        preprocessor.save_pretrained(folder, config_filename=PREPROCESSOR)
+        postprocessor.save_pretrained(folder, config_filename=POSTPROCESSOR)
+        try:
+            contract = describe_folder(folder, read_config(folder), cameras, 0).contract
+        except InputError as error:
+            raise InputError(str(error).replace(f"{name}/", "Its ").replace(name, IN_MEMORY)) from error
+    return family(model, preprocessor, postprocessor, contract)
 
 
 def describe_live_policy(policy: Policy) -> PolicyInfo:
@@ -54,4 +62,4 @@ def describe_live_policy(policy: Policy) -> PolicyInfo:
     names = ("family", "chunk_size", "state_dim", "action_dim", "cameras", "inputs", "contract")
     weight_bytes = sum(weight.nbytes for weight in policy.parameters())
     shared = {name: getattr(policy, name) for name in names}
-    return PolicyInfo(folder=Path("in memory"), weight_bytes=weight_bytes, **shared)
+    return PolicyInfo(folder=Path(IN_MEMORY), weight_bytes=weight_bytes, **shared)
