@@ -1,7 +1,7 @@
 """The errors that commands print without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class InputError(ValueError):
@@ -18,3 +18,8 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def some(names: Collection[str]) -> str:
+    """The first few, for a message."""
+    return ", ".join([*names][:3]) + (", ..." if len(names) > 3 else "")

@@ -13,12 +13,24 @@ from vla_robust.errors import InputError
 
 MANIFEST = "manifest.json"
 LOCK = ".lock"
+OPTIONAL = {"optional": True}
+"""The metadata of a setting that identifies a run only where it differs from its default."""
 
 
 def cache_folder() -> Path:
     """For default demonstrations, reference rollouts and calibrations. Deleting it loses only time."""
     default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "vla_robust")
     return Path(os.environ.get("VLA_ROBUST_CACHE", default)).expanduser()
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file}: {error}. Copy or download its folder again.") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{file} does not hold a JSON object. Copy or download its folder again.")
+    return content
 
 
 def write_json(path: Path, content: Any) -> None:

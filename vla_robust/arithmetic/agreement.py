@@ -1,13 +1,13 @@
 """Checks that checkpoints can be subtracted from each other."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from vla_robust.arithmetic.checkpoints import Checkpoint
-from vla_robust.arithmetic.tensors import is_finite
-from vla_robust.errors import InputError
+from vla_robust.arithmetic.checkpoints import PROCESSORS, Checkpoint
+from vla_robust.errors import InputError, some
+from vla_robust.weight_files import all_finite
 
 
 class Relative:
@@ -63,7 +63,7 @@ def check_shapes(
 
 
 def check_finite(name: str, tensor: Tensor, owner: object) -> None:
-    if not is_finite(tensor):
+    if not all_finite(tensor):
         raise InputError(
             f"The tensor {name} of {owner} is not finite. If its training diverged, lower the learning rate."
         )
@@ -71,16 +71,18 @@ def check_finite(name: str, tensor: Tensor, owner: object) -> None:
 
 def check_normalisation(base: Checkpoint, other: Checkpoint) -> None:
     ours, theirs = base.normalisation(), other.normalisation()
-    if unequal := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+    unequal = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+    if any(key.endswith(f"unnormalizer_processor in {PROCESSORS[0]}") for key in unequal):
+        raise InputError(
+            f"Of {base} and {other}, one has the robot's state withheld and the other reads it, so their "
+            "weights cannot be mixed. Use policies that agree on `withhold_state`."
+        )
+    if unequal:
         raise InputError(
             f"The normalisation statistics of {other} differ from those of {base} ({some(unequal)}), so "
             "their weights are on different scales. `lerobot-train` replaces a checkpoint's statistics with "
             "its dataset's. Fine-tune with `python -m vla_robust.fit`, which keeps them."
         )
-
-
-def some(names: Collection[str]) -> str:
-    return ", ".join([*names][:3]) + (", ..." if len(names) > 3 else "")
 
 
 def _stored_names(base: Checkpoint, other: Checkpoint) -> dict[str, str]:

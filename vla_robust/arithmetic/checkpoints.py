@@ -6,14 +6,13 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from vla_robust.arithmetic.tensor_files import TensorFiles
 from vla_robust.errors import InputError
+from vla_robust.files import read_json
+from vla_robust.weight_files import pi05_name, weight_files
 
 CONFIG = "config.json"
-WEIGHTS = "model.safetensors"
-INDEX = f"{WEIGHTS}.index.json"
 PROCESSORS = ("policy_preprocessor.json", "policy_postprocessor.json")
 RECORD = "merge"
 """The sub-folder of a merged policy that holds its report and its vector."""
@@ -30,18 +29,13 @@ _NORMALISING = re.compile(r"(raw_)?stats|norm_map|normalize_min_max|use_percenti
 class Checkpoint:
     def __init__(self, folder: str | Path, role: str) -> None:
         self.folder, self.role = Path(folder).expanduser().resolve(), role
-        if (self.folder / "adapter_config.json").is_file() and not any(self.folder.glob(f"{WEIGHTS}*")):
-            raise InputError(
-                f"{self} holds a PEFT adapter, not whole weights. Merge it into its base policy with "
-                "PEFT's `merge_and_unload`, save that beside the same processors, and give the new folder."
-            )
         if not (self.folder / CONFIG).is_file():
             raise InputError(
                 f"{self} is not a LeRobot policy: there is no {self.folder / CONFIG}. "
                 "Give a folder that LeRobot saved, or the `policy` folder of a run of `fit`."
             )
         self.type = read_json(self.folder / CONFIG).get("type")
-        self.weights = TensorFiles(self._weight_files())
+        self.weights = TensorFiles(weight_files(self.folder), pi05_name if self.type == "pi05" else str)
         self.ties = {name: kept for name, kept in self.weights.metadata.items() if kept in self.weights.specs}
         """The names that were left out of the files, each with the stored name that it is tied to."""
 
@@ -76,17 +70,10 @@ class Checkpoint:
                 if "state_file" in step:
                     state = TensorFiles([self.folder / step["state_file"]])
                     entries |= {key: state[key].float().flatten().tolist() for key in state.specs}
-                kind = step.get("registry_name", step.get("class"))
+                kind = f"{step.get('registry_name', step.get('class'))} in {processor}"
                 # As text, a NaN in an unused statistic equals itself.
                 found |= {f"{key} of {kind}": json.dumps(entries[key], sort_keys=True) for key in entries}
         return found
-
-    def _weight_files(self) -> list[Path]:
-        if (self.folder / WEIGHTS).is_file():
-            return [self.folder / WEIGHTS]
-        if (self.folder / INDEX).is_file() and (shards := read_json(self.folder / INDEX).get("weight_map")):
-            return [self.folder / Path(name).name for name in sorted(set(shards.values()))]
-        raise InputError(f"{self} has no weights: {WEIGHTS} is missing. Copy or download the policy again.")
 
 
 def digest(files: Iterable[Path]) -> str:
@@ -95,10 +82,3 @@ def digest(files: Iterable[Path]) -> str:
         with file.open("rb") as stream:
             total.update(hashlib.file_digest(stream, "sha256").digest())
     return total.hexdigest()
-
-
-def read_json(file: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file.read_text(encoding="utf-8-sig")))
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"Cannot read {file}: {error}. Copy or download its folder again.") from error

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from vla_robust.arithmetic.checkpoints import CONFIG, WEIGHTS, Checkpoint
+from vla_robust.arithmetic.checkpoints import CONFIG, Checkpoint
 from vla_robust.arithmetic.report import REPORT, MergeReport
 from vla_robust.errors import InputError
 from vla_robust.files import LOCK, differences
+from vla_robust.weight_files import WEIGHTS
 
 
 def check_output(output: Path, inputs: Iterable[Checkpoint]) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
-from vla_robust.arithmetic.checkpoints import RECORD, read_json
+from vla_robust.arithmetic.checkpoints import RECORD
 from vla_robust.arithmetic.rule import Alignment
 from vla_robust.arithmetic.tensors import blocks
 from vla_robust.errors import InputError
-from vla_robust.files import write_json
+from vla_robust.files import read_json, write_json
 
 FORMAT = 1
 REPORT = Path(RECORD, "report.json")

@@ -10,15 +10,16 @@ from rich.console import Console
 from rich.progress import track
 from torch import Tensor
 
-from vla_robust.arithmetic.agreement import Relative, check_finite, some
-from vla_robust.arithmetic.checkpoints import WEIGHTS, Checkpoint, digest
+from vla_robust.arithmetic.agreement import Relative, check_finite
+from vla_robust.arithmetic.checkpoints import Checkpoint, digest
 from vla_robust.arithmetic.components import component_tensors
 from vla_robust.arithmetic.output import check_output, copy_companions, drafted, finished
 from vla_robust.arithmetic.report import VECTOR, Change, MergeReport, survival
 from vla_robust.arithmetic.settings import check_alpha, check_precision
 from vla_robust.arithmetic.tensor_files import Spec, tensor_writer
-from vla_robust.arithmetic.tensors import is_changed, is_finite
-from vla_robust.errors import InputError
+from vla_robust.arithmetic.tensors import is_changed
+from vla_robust.errors import InputError, some
+from vla_robust.weight_files import WEIGHTS, all_finite
 
 SAFE_SURVIVAL = 0.9
 
@@ -126,7 +127,7 @@ class Merge:
         return Spec(spec.shape, torch.float32) if widened else spec
 
     def _measure(self, name: str, tensor: Tensor, dtype: torch.dtype) -> None:
-        if not is_finite(tensor.to(dtype)):
+        if not all_finite(tensor.to(dtype)):
             raise InputError(f"The merged tensor {name} is not finite as {dtype}. Lower alpha={self.alpha}.")
         if tensor.is_floating_point():
             self.report.changes[name] = Change.between(self.base.weights[name], tensor)
@@ -141,8 +142,8 @@ class Merge:
                 "Check that both trained the same components."
             )
         narrow = survival(change for name, change in report.changes.items() if specs[name].dtype.itemsize < 4)
-        if self.precision == "base" and narrow is not None and narrow < SAFE_SURVIVAL:
+        if narrow is not None and narrow < SAFE_SURVIVAL:
             report.warnings.append(
-                f"precision=base stores tensors in 16 bits, and bf16 keeps {narrow:.0%} of their update. "
-                "precision=float32 keeps all of it."
+                f"The base has tensors in 16 bits, and bf16 keeps {narrow:.0%} of their update. Store and "
+                "run the policy in float32: LeRobot's own loader rounds it to the precision of its config."
             )

@@ -38,10 +38,10 @@ class Spec(NamedTuple):
 
 
 class TensorFiles:
-    """The tensors of one file, or of several shards."""
+    """The tensors of one file, or of several shards, under the names that `rename` gives them."""
 
-    def __init__(self, files: Sequence[Path]) -> None:
-        self.files = list(files)
+    def __init__(self, files: Sequence[Path], rename: Callable[[str], str] = str) -> None:
+        self.files, self._rename = list(files), rename
         self.specs: dict[str, Spec] = {}
         self.metadata: dict[str, str] = {}
         self._homes: dict[str, tuple[Path, str]] = {}
@@ -66,7 +66,8 @@ class TensorFiles:
 
     def _read_header(self, file: Path) -> None:
         with safe_open(file, framework="pt") as stored:
-            self.metadata |= stored.metadata() or {}
+            ties = (stored.metadata() or {}).items()
+            self.metadata |= {self._rename(name): self._rename(kept) for name, kept in ties}
             for name in stored.offset_keys():
                 entry = stored.get_slice(name)
                 if entry.get_dtype() not in DTYPES:
@@ -74,8 +75,8 @@ class TensorFiles:
                         f"{file} stores {name} as {entry.get_dtype()}, which cannot be merged. "
                         "Use the checkpoint from before it was quantised."
                     )
-                self.specs[name] = Spec(tuple(entry.get_shape()), DTYPES[entry.get_dtype()])
-                self._homes[name] = file, name
+                self.specs[self._rename(name)] = Spec(tuple(entry.get_shape()), DTYPES[entry.get_dtype()])
+                self._homes[self._rename(name)] = file, name
 
 
 @contextmanager

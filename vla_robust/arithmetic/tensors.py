@@ -45,12 +45,6 @@ def is_changed(base: Tensor, tuned: Tensor) -> bool:
     return not torch.equal(starting_point(base, tuned).to(tuned.dtype), tuned)
 
 
-def is_finite(tensor: Tensor) -> bool:
-    if not tensor.is_floating_point() or tensor.numel() == 0:
-        return True
-    return bool(torch.stack(tensor.aminmax()).isfinite().all())
-
-
 def blocks(tensor: Tensor) -> tuple[Tensor, ...]:
     return tensor.reshape(-1).split(BLOCK)
 

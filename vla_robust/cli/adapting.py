@@ -10,12 +10,16 @@ from typing import Any
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 
 from vla_robust.arithmetic import merge_policies
+from vla_robust.arithmetic.agreement import relate
+from vla_robust.arithmetic.checkpoints import Checkpoint
+from vla_robust.arithmetic.output import check_output
 from vla_robust.cli.domains import Domains, identity, obtain, plan_domains
 from vla_robust.cli.ending import tracking
 from vla_robust.cli.fitting import evaluate_export, fit_manifest
 from vla_robust.cli.merging import describe_merge
 from vla_robust.cli.one_shot_settings import SOURCE, TARGET, OneShotSettings
 from vla_robust.cli.schemas import FitConfig
+from vla_robust.errors import InputError
 from vla_robust.files import claim
 from vla_robust.policies.info import PolicyInfo, describe_policy
 from vla_robust.training.excerpts import copy_episodes, read_episode
@@ -36,6 +40,8 @@ def adapt(config: FitConfig, output: Path, env_is_chosen: bool) -> Path:
     check_settings(config, config.policy)
     base = describe_policy(config.policy, config.cameras)
     training_faults(config, base.cameras)
+    if config.dart:
+        _check_mergeable(config, base, output)
     domains = plan_domains(config, shot, base, env_is_chosen)
 
     with claim(output, _manifest(config, shot, domains)), tracking(config, output) as run:
@@ -60,7 +66,9 @@ def adapt(config: FitConfig, output: Path, env_is_chosen: bool) -> Path:
 
         others = {}
         if config.dart:
-            source, others["one_shot"] = (tune(domain, output / domain) for domain in (SOURCE, TARGET))
+            source = tune(SOURCE, output / SOURCE)
+            relate(Checkpoint(base.folder, "base"), Checkpoint(source, SOURCE))  # Before the second run.
+            others["one_shot"] = tune(TARGET, output / TARGET)
             export = output / EXPORT
             report = merge_policies(base.folder, source, others["one_shot"], export, **asdict(config.dart))
             print(describe_merge(report, export).rpartition("\n")[0], flush=True)
@@ -68,6 +76,15 @@ def adapt(config: FitConfig, output: Path, env_is_chosen: bool) -> Path:
             export = tune(shot.domain, output)
         evaluate_export(config, domains.conditions, {"before": config.policy, **others}, export, run)
     return export
+
+
+def _check_mergeable(config: FitConfig, base: PolicyInfo, output: Path) -> None:
+    check_output((output / EXPORT).resolve(), [Checkpoint(base.folder, "base")])
+    if config.withhold_state or training_faults(config, base.cameras):
+        raise InputError(
+            "DART subtracts one fine-tune from the other, which cancels what both learn from withhold_state, "
+            "blackout, delayed or corruptions. Train those in with another recipe, and adapt its export."
+        )
 
 
 def _choose_demonstrations(
@@ -80,9 +97,13 @@ def _choose_demonstrations(
     if SOURCE in plans:
         one_dataset = len({plan.dataset.metadata.root.resolve() for plan in plans.values()}) == 1
         sources = outline_episodes(plans[SOURCE].dataset)
-        matches = match_demonstrations(
-            targets, sources, shot.source_episodes, excluded=episodes[TARGET] if one_dataset else ()
-        )
+        later = range(min(episodes[TARGET]), len(sources)) if one_dataset else range(0)
+        matches = match_demonstrations(targets, sources, shot.source_episodes, excluded=later)
+        if later and shot.source_episodes is None:
+            print(
+                f"The episodes before {later.start} are taken to be from before the change. If the one below "
+                "is not, stop, and name one that is in one_shot.source_episodes."
+            )
         episodes[SOURCE] = [match.source.index for match in matches]
         print(*(match.describe() for match in matches), sep="\n", flush=True)
     else:

@@ -111,6 +111,11 @@ def _check_combination(config: FitConfig, shot: OneShotSettings, paired: bool, s
             f"one_shot.task={shot.task} says what to record, but target={config.target} is recorded already. "
             "Choose among its episodes with one_shot.episodes.",
         ),
+        (
+            shot.source_arm != OneShotSettings.source_arm
+            and not (simulated and isinstance(config.env, TabletopConfig)),
+            f"one_shot.source_arm={shot.source_arm} is for the simulated tabletop alone. Leave it out.",
+        ),
     ):
         if is_wrong:
             raise InputError(problem)
@@ -153,7 +158,7 @@ def _simulate(
     name = conditions.spec.name
     if not changes:
         return conditions, (
-            f"The evaluation will run in {name} as it is, so it cannot show whether your change is mended. "
+            f"No change is simulated, so an evaluation in {name} cannot show whether yours is mended. "
             "one_shot.shift names the change, if the simulator has it."
         )
     return conditions, f"The change is simulated: {name} with {' and '.join(changes)}."

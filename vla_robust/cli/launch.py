@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from vla_robust.cli.one_shot_settings import if_builtin
-from vla_robust.cli.overrides import check_keys, prepare_arguments
+from vla_robust.cli.overrides import check_keys, check_sections, prepare_arguments
 from vla_robust.envs.catalogue import ENVIRONMENTS
 from vla_robust.errors import InputError, SimulatorError
 from vla_robust.seeding import keyed_seed
@@ -32,20 +33,28 @@ def launch(
 ) -> None:
     """Run `command` on the settings of this process's command line. `overlay` is a key of `OVERLAYS`."""
     register(schema, about, overlay)
+    with _reported():
+        check_sections(sys.argv[1:], overlays("recipe") if overlay == "recipe" else ())
     sys.argv[1:] = prepare_arguments(sys.argv[1:])
 
     @hydra.main(version_base="1.3", config_name="command")
     def main(config: DictConfig) -> None:
-        try:
+        with _reported():
             command(to_settings(config))
-        except (InputError, SimulatorError) as error:
-            print(f"Error: {error}", file=sys.stderr)
-            sys.exit(2 if isinstance(error, InputError) else 1)
-        except KeyboardInterrupt:
-            print("\nStopped. The same command resumes.", file=sys.stderr)
-            sys.exit(130)
 
     main()
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, SimulatorError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        print("\nStopped. The same command resumes.", file=sys.stderr)
+        sys.exit(130)
 
 
 def register(schema: type, about: str | None, overlay: str | None) -> None:

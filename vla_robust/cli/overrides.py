@@ -1,7 +1,7 @@
 """Makes Hydra's `key=value` arguments take ordinary paths, and answer a typo with the right key."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import fields, is_dataclass
 
 from omegaconf import DictConfig, OmegaConf
@@ -9,6 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 from vla_robust.errors import InputError, unknown
 
 GROUPS = ("env", "recipe", "preset")
+SECTIONS = {"dart": ("dart",), "one_shot": ("dart", "one_shot", "fla")}
 PATHS = (
     *("base", "source", "target", "donor", "vectors"),
     "policy",
@@ -44,6 +45,18 @@ LISTS = (
 def prepare_arguments(arguments: Sequence[str]) -> list[str]:
     sweeping = not {"-m", "--multirun"}.isdisjoint(arguments)
     return [_prepare(argument, sweeping) for argument in arguments]
+
+
+def check_sections(arguments: Sequence[str], shipped_recipes: Collection[str]) -> None:
+    """Refuse a setting of another recipe. Its section is None, on which Hydra would crash."""
+    given = dict(argument.lstrip("+").partition("=")[::2] for argument in arguments)
+    recipe = given.get("recipe")
+    for key in given if recipe in shipped_recipes or (shipped_recipes and recipe is None) else ():
+        takers = SECTIONS.get(key.partition(".")[0])
+        if takers and recipe not in takers:
+            raise InputError(
+                f"{key} is a setting of recipe={' or '.join(takers)}. Choose that, or leave it out."
+            )
 
 
 def check_keys(config: DictConfig) -> None:

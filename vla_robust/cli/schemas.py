@@ -9,7 +9,8 @@ from vla_robust.envs.base import EnvConfig
 from vla_robust.envs.recording import Recording
 from vla_robust.errors import unknown
 from vla_robust.evaluation.settings import DEFAULT_FAULTS, CalibrationSettings, EvaluationSettings
-from vla_robust.training.settings import OPTIONAL, TrainingSettings
+from vla_robust.files import OPTIONAL
+from vla_robust.training.settings import TrainingSettings
 
 LOGGERS = ("local", "wandb")
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from numbers import Integral
 
 from vla_robust.errors import InputError, unknown
+from vla_robust.files import OPTIONAL
 from vla_robust.metrics.indicators import Thresholds
 
 DEFAULT_FAULTS = ("clean", "blackout_scene", "blackout_wrist", "freeze_scene", "freeze_wrist")
@@ -38,8 +39,8 @@ class EvaluationSettings:
     schedule: str | None = None
     fault_cameras: list[str] | None = None
     reference: str | None = None
-    calibration: str | None = None
-    weak_policy: str | None = None
+    calibration: str | None = field(default=None, metadata=OPTIONAL)
+    weak_policy: str | None = field(default=None, metadata=OPTIONAL)
     thresholds: Thresholds = field(default_factory=Thresholds)
     precision: str = "stored"
     device: str | None = None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vla_robust.errors import InputError
-from vla_robust.policies.sources import read_json
+from vla_robust.files import read_json
 
 CONTRACT = "vla_robust.json"
 _VERSION = 1

@@ -10,12 +10,13 @@ import torch
 from huggingface_hub import save_torch_state_dict
 
 from vla_robust.errors import InputError
+from vla_robust.files import read_json
 from vla_robust.policies.base import Policy
 from vla_robust.policies.lora import merged_weights
 from vla_robust.policies.pipelines import steps_on
 from vla_robust.policies.processors import POSTPROCESSOR, PREPROCESSOR
-from vla_robust.policies.sources import CONFIG, read_json
-from vla_robust.policies.weights import all_finite
+from vla_robust.policies.sources import CONFIG
+from vla_robust.weight_files import all_finite
 
 # Where the policy came from and where it was published say nothing true of the export.
 _CLEARED = ("device", "pretrained_path", "pretrained_revision", "repo_id", "private")

@@ -11,7 +11,8 @@ from lerobot.policies.groot.modeling_groot import GrootPolicy
 from torch import nn
 
 from vla_robust.errors import InputError
-from vla_robust.policies.sources import CONFIG, first_line, hub_reference, read_json
+from vla_robust.files import read_json
+from vla_robust.policies.sources import CONFIG, first_line, hub_reference
 
 
 class UnfilledGroot(GrootPolicy):

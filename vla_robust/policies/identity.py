@@ -5,9 +5,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+from vla_robust.files import read_json
 from vla_robust.policies.processors import POSTPROCESSOR, PREPROCESSOR, SavedProcessor
-from vla_robust.policies.sources import CONFIG, read_json
-from vla_robust.policies.weights import weight_files
+from vla_robust.policies.sources import CONFIG
+from vla_robust.weight_files import weight_files
 
 # Places, publishing, training, and the number of executed steps, which each run sets for itself.
 _IGNORED = {

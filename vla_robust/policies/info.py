@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from vla_robust.errors import InputError
+from vla_robust.files import read_json
 from vla_robust.observation import ACTION, STATE
 from vla_robust.policies.cameras import UNUSED, bind_cameras, short_name
 from vla_robust.policies.contract import Contract
 from vla_robust.policies.families import FAMILIES, family_class
 from vla_robust.policies.identity import policy_hash
 from vla_robust.policies.processors import POSTPROCESSOR, PREPROCESSOR, SavedProcessor
-from vla_robust.policies.sources import CONFIG, find_policy, read_json
-from vla_robust.policies.weights import weight_files
+from vla_robust.policies.sources import CONFIG, find_policy
+from vla_robust.weight_files import weight_files
 
 
 @dataclass(frozen=True)

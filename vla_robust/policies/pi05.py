@@ -25,6 +25,7 @@ from vla_robust.policies.prefix import Prefix
 from vla_robust.policies.sources import find_policy
 from vla_robust.policies.taps import tapped
 from vla_robust.policies.weights import load_weights
+from vla_robust.weight_files import pi05_name
 
 BASE_MODEL = "lerobot/pi05_base"
 
@@ -77,7 +78,7 @@ class Pi05(Policy):
         with no_init_weights():  # Memory that is never written to costs nothing.
             model = cls.build(config, pretrained_backbone=False)
         # The vision tower and the norms run only in fp32, and some checkpoints hold them in bf16.
-        load_weights(model, folder, rename=_present_name, stand_ins=_STAND_INS, widen=True)
+        load_weights(model, folder, rename=pi05_name, stand_ins=_STAND_INS, widen=True)
         return model
 
     @property
@@ -180,9 +181,3 @@ class Pi05(Policy):
         still = torch.zeros_like(chunk[:, :1])
         shift = transition_to_batch(self._subtract(batch_to_transition({OBS_STATE: moved, ACTION: still})))
         return chunk[:, steps:] + (self.normalise(ACTION, shift[ACTION]) - self.normalise(ACTION, still))
-
-
-def _present_name(stored: str) -> str:
-    """Checkpoints that were converted from openpi, or saved under transformers 4, use other names."""
-    name = stored.removeprefix("model.").replace("vision_tower.vision_model.", "vision_tower.")
-    return f"model.{name.replace('action_time_mlp_', 'time_mlp_')}"

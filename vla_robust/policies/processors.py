@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from vla_robust.errors import InputError
+from vla_robust.files import read_json
 from vla_robust.observation import ACTION, STATE
-from vla_robust.policies.sources import read_json
 
 PREPROCESSOR = "policy_preprocessor.json"
 POSTPROCESSOR = "policy_postprocessor.json"

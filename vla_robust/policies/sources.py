@@ -1,10 +1,8 @@
 """From what the user typed to a folder that holds a LeRobot policy."""
 
-import json
 import re
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import snapshot_download
 
@@ -62,16 +60,6 @@ def find_policy(source: str | Path | None) -> Path:
     if not (Path(folder) / CONFIG).is_file():
         raise _not_a_policy(Path(folder))
     return Path(folder)
-
-
-def read_json(file: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {file}: {error}. Copy or download its folder again.") from error
-    if not isinstance(content, dict):
-        raise InputError(f"{file} does not hold a JSON object. Copy or download its folder again.")
-    return content
 
 
 def first_line(error: Exception) -> str:

@@ -40,7 +40,8 @@ def crop_and_turn(frames: Tensor, size: float, centres: Tensor, angles: Tensor) 
     aspect = frames.shape[-1] / frames.shape[-2]
     cos, sin = size * angles.cos(), size * angles.sin()
     maps = torch.stack([cos, -sin / aspect, centres[0], sin * aspect, cos, centres[1]], dim=1).view(-1, 2, 3)
-    grid = F.affine_grid(maps, list(frames.shape), align_corners=False)
+    with torch.autocast(frames.device.type, enabled=False):  # A grid in bf16 is off by whole pixels.
+        grid = F.affine_grid(maps, list(frames.shape), align_corners=False)
     return F.grid_sample(frames, grid, padding_mode="border", align_corners=False)
 
 

@@ -93,7 +93,7 @@ def match_demonstrations(
     candidates = [source for source in sources if source.index not in excluded]
     if not candidates:
         raise InputError(
-            "Every episode of the source dataset is a target demonstration too. Give the dataset from before "
+            "The source dataset has no episode before the target demonstration. Give the dataset from before "
             "the change as `data`, or name the episodes from after it in one_shot.episodes."
         )
     return [min((pair(target, source) for source in candidates), key=unlikeness) for target in targets]

@@ -7,14 +7,13 @@ from numbers import Integral
 from typing import Any
 
 from vla_robust.errors import InputError, unknown
+from vla_robust.files import OPTIONAL
 from vla_robust.policies.families import COMPONENTS, FAMILIES, check_components
 
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 ACCELERATORS = ("auto", "cpu", "gpu", "cuda", "mps")
 FREE_TO_CHANGE = ("checkpoint_every", "log_every_n_steps", "memory_gb", "workers")
 """The trainer's settings that leave the weights as they are, and so may differ when a run resumes."""
-OPTIONAL = {"optional": True}
-"""The metadata of a setting that identifies a run only where it differs from its default."""
 DELAYS = (8, 40)
 CORRUPTIONS = ("motion_blur", "gaussian_blur", "zoom_blur", "glass_blur", "fog")
 SEVERITIES = (1, 2, 3, 4, 5)

@@ -13,7 +13,8 @@ from lerobot.datasets.utils import BackwardCompatibilityError
 from lerobot.utils.constants import ACTION, HF_LEROBOT_HOME, HF_LEROBOT_HUB_CACHE, OBS_STATE
 
 from vla_robust.errors import InputError
-from vla_robust.policies.sources import first_line, hub_reference, read_json
+from vla_robust.files import read_json
+from vla_robust.policies.sources import first_line, hub_reference
 
 INFO = "meta/info.json"
 _AGAIN = "Copy, download or record the dataset again."
