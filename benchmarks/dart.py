@@ -14,6 +14,8 @@ from statistics import mean
 
 os.environ.update(OMP_NUM_THREADS="1")
 
+import numpy as np
+import torch
 from hydra import compose, initialize
 
 from vla_robust.arithmetic import MergeReport, merge_policies, retain_policy
@@ -21,15 +23,19 @@ from vla_robust.cli.adapting import adapt
 from vla_robust.cli.launch import register, to_settings
 from vla_robust.cli.overrides import prepare_arguments
 from vla_robust.cli.schemas import FitConfig
+from vla_robust.envs.base import Env
 from vla_robust.envs.recording import Recording, cached_demonstrations
-from vla_robust.envs.tabletop.config import TabletopConfig
+from vla_robust.envs.tabletop.config import VERSION, TabletopConfig
 from vla_robust.envs.tabletop.tasks import TASKS
-from vla_robust.evaluation.plan import make_conditions
-from vla_robust.evaluation.runner import evaluate
-from vla_robust.evaluation.settings import EvaluationSettings
+from vla_robust.evaluation.plan import Episode, list_episodes
+from vla_robust.faults import make_faults
+from vla_robust.files import write_json
 from vla_robust.metrics.statistics import compare, verdicts
-from vla_robust.policies.sources import find_policy
-from vla_robust.reporting.runs import load_run
+from vla_robust.observation import ROLES
+from vla_robust.policies import describe_policy, load_policy
+from vla_robust.policies.sources import find_policy, read_json
+from vla_robust.scene import NO_SHIFT
+from vla_robust.seeding import keyed_rng, keyed_seed
 
 DEMONSTRATED = ("red_on_tray", "green_on_mat", "blue_on_tray")
 SHIFTS = ("view_small", "view_medium", "view_large", "long_arm")
@@ -41,16 +47,10 @@ NAMES = {
     "dart": "DART",
     "dart_nearest": "DART, nearest other demonstration",
 }
-EPISODES, FEWER_EPISODES, ZERO_SHOT_EPISODES = 50, 17, 65
-"""For each demonstration and shift. Zero-shot's cover all five tasks, and so every held-out episode."""
+EPISODES, FEWER_EPISODES = 50, 17
+"""For each demonstration and shift. The source domain and the nearest other demonstration get the fewer."""
 OTHER_DEMONSTRATIONS = Recording(episodes=50, seed=1)
-PARTS = (
-    ("main", ("one_shot", "dart"), True, EPISODES),
-    ("baselines", ("retain", "fla"), True, EPISODES),
-    ("source", ("one_shot", "retain", "fla", "dart"), False, FEWER_EPISODES),
-    ("nearest", ("dart_nearest",), True, FEWER_EPISODES),
-)
-"""Name, methods, whether they meet the shift, and episodes."""
+SIDE_BY_SIDE = 17
 
 Outcomes = dict[tuple[str, str, str, int], bool]
 """Success by shift, demonstrated task, evaluated task and initial state."""
@@ -67,8 +67,11 @@ def fit(output: Path, *arguments: str) -> Path:
     return adapt(settings(*arguments), output, env_is_chosen=True)
 
 
+@cache
 def adapted(root: Path, method: str, task: str, shift: str) -> Path:
     """As the recipes make it, but that the shifts share DART's source fine-tune."""
+    if method == "zero_shot":
+        return find_policy(None)
     folder, chosen = root / task / shift / method, f"one_shot.task={task}"
     change = "env.arm=long" if shift == "long_arm" else f"one_shot.shift={shift}"
     if method in ("one_shot", "fla"):
@@ -87,32 +90,73 @@ def adapted(root: Path, method: str, task: str, shift: str) -> Path:
     return folder
 
 
-def run(
-    policies: Mapping[str, Path | None], shift: str | None, tasks: Iterable[str], episodes: int, output: Path
-) -> dict[tuple[str, str, int], bool]:
-    env = TabletopConfig(list(tasks), arm="long" if shift == "long_arm" else "standard")
-    fault = "clean" if shift in (None, "long_arm") else shift
-    evaluation = EvaluationSettings(episodes=episodes, workers=0, clips=0)
-    evaluate(make_conditions(env, ["frozen"], [fault], evaluation), policies, output)
-    return {(row["policy"], row["task"], row["episode"]): row["success"] for row in load_run(output).rows}
+@cache
+def simulators(arm: str) -> list[Env]:
+    return [TabletopConfig(arm=arm).build() for _ in range(SIDE_BY_SIDE)]
 
 
-def measure(root: Path) -> dict[bool, dict[str, Outcomes]]:
-    """Each method's outcomes under the shift (True) and in the source domain (False)."""
-    zero_shot = {
-        shift: run(
-            {"zero_shot": None}, shift, TASKS, ZERO_SHOT_EPISODES, root / "zero_shot" / (shift or "source")
+@torch.no_grad()
+def roll_out(folder: Path, shift: str | None, episodes: Sequence[Episode]) -> dict[Episode, bool]:
+    """`evaluate`'s episodes at seed 0, with its noise, but side by side and with no readings: far sooner."""
+    policy, idle = load_policy(folder), list(simulators("long" if shift == "long_arm" else "standard"))
+    scene = make_faults([shift])[0].shift if shift not in (None, "long_arm") else NO_SHIFT
+    waiting, running, outcomes = sorted(episodes, key=lambda episode: episode.task.max_steps), [], {}
+    while waiting or running:
+        while waiting and idle:
+            env, episode = idle.pop(), waiting.pop()
+            running.append((env, episode, 0, env.reset(episode.task.name, episode.initial_state, 0, scene)))
+        seen = [observation for *_, observation in running]
+        frames = {role: torch.tensor(np.stack([each.frames[role] for each in seen])) for role in ROLES}
+        encoding = policy.encode(
+            {role: frame.permute(0, 3, 1, 2) / 255 for role, frame in frames.items()},
+            torch.tensor(np.stack([each.state for each in seen])),
+            [each.instruction for each in seen],
         )
-        for shift in (None, *SHIFTS)
-    }
+        draws = [keyed_rng(0, task.name, state, "flow", replan) for _, (task, state), replan, _ in running]
+        noise = np.stack([rng.standard_normal(policy.noise_shape, np.float32) for rng in draws])
+        chunks = policy.to_robot(policy.sample(encoding, torch.tensor(noise))).numpy()
+        acting, running = zip(running, chunks, strict=True), []
+        for (env, episode, replan, _), chunk in acting:
+            steps = env.spec.executed_steps
+            for step in range(steps):
+                observation = env.step(chunk[step], step == steps - 1, scene)
+                if (success := env.success) or replan * steps + step + 1 == episode.task.max_steps:
+                    outcomes[episode] = success
+                    idle.append(env)
+                    break
+            else:
+                running.append((env, episode, replan + 1, observation))
+    return outcomes
+
+
+def run(folder: Path, shift: str | None, episodes: Sequence[Episode], root: Path) -> list[bool]:
+    """Each episode's success. Outcomes are stored under the policy's hash, and none is run twice."""
+    file = root / "outcomes" / f"{keyed_seed(describe_policy(folder).hash, VERSION, str(shift)):x}.json"
+    stored = read_json(file)["successes"] if file.exists() else {}
+    names = {episode: f"{episode.task.name} {episode.initial_state}" for episode in episodes}
+    if missing := [episode for episode in episodes if names[episode] not in stored]:
+        print(f"{len(missing)} episodes of {folder} under {shift or 'no shift'}", flush=True)
+        stored |= {names[episode]: won for episode, won in roll_out(folder, shift, missing).items()}
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_json(file, {"policy": str(folder), "shift": shift, "successes": stored})
+    return [stored[name] for name in names.values()]
+
+
+def measure(root: Path, count: int) -> dict[bool, dict[str, Outcomes]]:
+    """Each method's outcomes under the shift (True), and in the source domain (False)."""
+    parts = [(method, True, count) for method in NAMES if method != "dart_nearest"]
+    parts += [(method, False, FEWER_EPISODES) for method, *_ in parts] + [
+        ("dart_nearest", True, FEWER_EPISODES)
+    ]
     results: dict[bool, dict[str, Outcomes]] = {True: {}, False: {}}
-    for (part, methods, shifted, episodes), task, shift in product(PARTS, DEMONSTRATED, SHIFTS):
-        policies = {method: adapted(root, method, task, shift) for method in methods}
-        held_out, met = [name for name in TASKS if name != task], shift if shifted else None
-        rows = run(policies, met, held_out, episodes, root / task / shift / f"evaluation_{part}")
-        for (method, *episode), success in rows.items():
-            for label, value in ((method, success), ("zero_shot", zero_shot[met]["zero_shot", *episode])):
-                results[shifted].setdefault(label, {})[shift, task, *episode] = value
+    for (method, shifted, size), task, shift in product(parts, DEMONSTRATED, SHIFTS):
+        held_out = TabletopConfig([name for name in TASKS if name != task]).describe()
+        episodes = list_episodes(held_out, size, first_state=0)
+        successes = run(adapted(root, method, task, shift), shift if shifted else None, episodes, root)
+        for episode, success in zip(episodes, successes, strict=True):
+            results[shifted].setdefault(method, {})[shift, task, episode.task.name, episode.initial_state] = (
+                success
+            )
     return results
 
 
@@ -170,8 +214,8 @@ def alignments(root: Path) -> str:
     return table(["Mean γ", "`vision`", "`vlm`", "`expert`"], rows)
 
 
-def main(root: Path) -> None:
-    results = measure(root)
+def write_tables(root: Path, count: int) -> None:
+    results = measure(root, count)
     shifted = results[True]
     overall = [("dart", other, None) for other in ("zero_shot", "one_shot", "retain", "fla")]
     overall += [(other, "zero_shot", None) for other in ("one_shot", "retain", "fla", "dart_nearest")]
@@ -194,4 +238,6 @@ def main(root: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
-    main(parser.parse_args().output)
+    output = parser.parse_args().output
+    for count in (FEWER_EPISODES, EPISODES):  # A first draft of the tables comes at half time.
+        write_tables(output, count)

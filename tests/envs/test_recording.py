@@ -1,6 +1,7 @@
 import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from lerobot.datasets import LeRobotDataset
 
@@ -10,6 +11,7 @@ from vla_robust.envs.demonstrations import demonstrate
 from vla_robust.envs.recording import Recording, cached_demonstrations, record
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.errors import InputError
+from vla_robust.scene import SceneShift
 
 ENV, THREE = TabletopConfig(tasks=["green_on_mat", "red_on_tray"]), Recording(episodes=3)
 
@@ -72,3 +74,14 @@ def test_another_recording_is_never_overwritten(folder):
     with pytest.raises(InputError, match="seed is 0 there and 1 here"):
         record(ENV, Recording(episodes=3, seed=1), folder)
     assert snapshot(folder) == before
+
+
+def test_a_shift_changes_the_scene_frames_of_a_demonstration_and_nothing_else(folder):
+    moved = cached_demonstrations(ENV, Recording(episodes=1), "red_on_tray", SceneShift("small"))
+    before, after = (
+        pq.read_table(root / f"data/chunk-000/file-00{index}.parquet")
+        for root, index in ((folder, 1), (moved, 0))
+    )
+    names = ("observation.images.scene", "observation.images.wrist", "observation.state", "action")
+    assert [name for name in names if before[name] != after[name]] == ["observation.images.scene"]
+    assert LeRobotDataset("local/test", moved)[0]["task"] == "put the red cube on the tray"

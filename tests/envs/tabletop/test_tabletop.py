@@ -148,3 +148,14 @@ def test_the_frames_are_those_that_the_shipped_policy_knows(tabletop):
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         TabletopConfig(**settings).describe()
+
+
+def test_the_long_arm_meets_the_same_scene_with_other_joint_angles_and_looks(tabletop):
+    with TabletopConfig(arm="long").build() as long:
+        usual, other = (env.reset("red_on_tray", 0, 0) for env in (tabletop, long))
+        assert long.spec == tabletop.spec
+        np.testing.assert_allclose(long.data.qpos[7:], tabletop.data.qpos[7:], atol=1e-6)
+        assert abs(long.data.qpos[:5] - tabletop.data.qpos[:5]).max() > 0.2
+    np.testing.assert_allclose(other.state, usual.state, atol=1e-3)
+    for role, frame in usual.frames.items():
+        assert 0.01 < (abs(frame.astype(int) - other.frames[role]).max(axis=2) > 20).mean() < 0.3
