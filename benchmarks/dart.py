@@ -29,11 +29,11 @@ from vla_robust.envs.tabletop.config import VERSION, TabletopConfig
 from vla_robust.envs.tabletop.tasks import TASKS
 from vla_robust.evaluation.plan import Episode, list_episodes
 from vla_robust.faults import make_faults
-from vla_robust.files import write_json
+from vla_robust.files import read_json, write_json
 from vla_robust.metrics.statistics import compare, verdicts
 from vla_robust.observation import ROLES
 from vla_robust.policies import describe_policy, load_policy
-from vla_robust.policies.sources import find_policy, read_json
+from vla_robust.policies.sources import find_policy
 from vla_robust.scene import NO_SHIFT
 from vla_robust.seeding import keyed_rng, keyed_seed
 

@@ -9,7 +9,7 @@ demonstrations:
   episodes: 1
 trainer:
   max_steps: ${if_builtin:150,1000}
-  # The paper's batch of 64, in passes that fit on one GPU.
+  # The paper's batch of 64, in small passes, to save memory.
   batch_size: ${if_builtin:16,4}
   accumulate_grad_batches: ${if_builtin:1,16}
 optimizer:

@@ -35,6 +35,6 @@ def read_rows(folder):
 
 
 def snapshot(folder):
-    return {
-        path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"
-    }
+    """Every file but the lock, and the logs that W&B's service writes when it gets round to it."""
+    files = [path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"]
+    return {path: path.read_bytes() for path in files if path.suffix != ".log"}

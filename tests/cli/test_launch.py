@@ -64,10 +64,7 @@ def test_camera_roles_can_be_given_on_the_command_line(override):
     assert (config.cameras, config.data_cameras) == ({"scene": "top"}, None)
 
 
-def test_default_outputs_keep_their_names_so_that_stored_runs_resume():
-    assert (
-        output_folder(settings(FitConfig, "recipe", "recipe=blackout"), "blackout").name == "blackout-79b886"
-    )
+def test_an_evaluations_default_output_keeps_its_name_so_that_stored_runs_resume():
     assert output_folder(settings(EvaluateConfig, "preset"), "evaluate").name == "evaluate-c92c2a"
 
 

@@ -41,7 +41,7 @@ def test_a_task_that_the_source_lacks_takes_the_most_similar_and_says_so():
 
 def test_a_demonstration_in_the_source_dataset_is_not_its_own_counterpart():
     assert match_demonstrations(SOURCES[2:3], SOURCES, excluded=[2])[0].source.index == 1
-    with pytest.raises(InputError, match="Every episode"):
+    with pytest.raises(InputError, match="no episode before"):
         match_demonstrations(SOURCES, SOURCES, excluded=range(4))
 
 

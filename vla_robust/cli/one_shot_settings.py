@@ -1,6 +1,6 @@
 """The settings that the one-shot recipes add to `fit`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from vla_robust.arithmetic.settings import DART_ALPHA, Rule, check_alpha
@@ -20,7 +20,7 @@ class OneShotSettings:
     """The episodes of `target` to use. Unset, all of them."""
     source_episodes: list[int] | None = None
     """An episode of `data` for each of those. Unset, they are searched for."""
-    target_cameras: dict[str, str] | None = None
+    target_cameras: dict[str, str] = field(default_factory=dict)
     """As `data_cameras`, which it defaults to, for `target`."""
     augmentation: float = AUGMENTATION
     shift: str | None = None
