@@ -5,6 +5,7 @@ in this process, on one thread, and the same command resumes. The tables go to `
 """
 
 import argparse
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -18,6 +19,7 @@ import numpy as np
 import torch
 from hydra import compose, initialize
 
+from vla_robust import run_benchmark
 from vla_robust.arithmetic import MergeReport, merge_policies, retain_policy
 from vla_robust.cli.adapting import adapt
 from vla_robust.cli.launch import register, to_settings
@@ -45,11 +47,12 @@ NAMES = {
     "retain": "RETAIN",
     "fla": "FLA",
     "dart": "DART",
-    "dart_nearest": "DART, nearest other demonstration",
+    "dart_nearest": "DART, other placement",
 }
 EPISODES, FEWER_EPISODES = 50, 17
-"""For each demonstration and shift. The source domain and the nearest other demonstration get the fewer."""
+"""For each demonstration and shift. The source domain and `dart_nearest` get the fewer."""
 OTHER_DEMONSTRATIONS = Recording(episodes=50, seed=1)
+"""`dart` replays the target demonstration in the old view. `dart_nearest` takes the nearest of these."""
 SIDE_BY_SIDE = 17
 
 Outcomes = dict[tuple[str, str, str, int], bool]
@@ -142,9 +145,9 @@ def run(folder: Path, shift: str | None, episodes: Sequence[Episode], root: Path
     return [stored[name] for name in names.values()]
 
 
-def measure(root: Path, count: int) -> dict[bool, dict[str, Outcomes]]:
+def measure(root: Path) -> dict[bool, dict[str, Outcomes]]:
     """Each method's outcomes under the shift (True), and in the source domain (False)."""
-    parts = [(method, True, count) for method in NAMES if method != "dart_nearest"]
+    parts = [(method, True, EPISODES) for method in NAMES if method != "dart_nearest"]
     parts += [(method, False, FEWER_EPISODES) for method, *_ in parts] + [
         ("dart_nearest", True, FEWER_EPISODES)
     ]
@@ -214,21 +217,34 @@ def alignments(root: Path) -> str:
     return table(["Mean γ", "`vision`", "`vlm`", "`expert`"], rows)
 
 
-def write_tables(root: Path, count: int) -> None:
-    results = measure(root, count)
+def agreement(root: Path, outcomes: Outcomes) -> str:
+    """Checks `roll_out` against `evaluate` itself, on one cell."""
+    task, shift, output = DEMONSTRATED[0], "view_medium", root / "agreement"
+    held_out = TabletopConfig([name for name in TASKS if name != task])
+    policy = adapted(root, "dart", task, shift)
+    run_benchmark(policy, held_out, faults=[shift], episodes=EPISODES, clips=0, output=output)
+    rows = map(json.loads, (output / "episodes.jsonl").read_text(encoding="utf-8").splitlines())
+    same = sum(row["success"] == outcomes[shift, task, row["task"], row["episode"]] for row in rows)
+    return f"{same} of {EPISODES} episodes end alike."
+
+
+def write_tables(root: Path) -> None:
+    results = measure(root)
     shifted = results[True]
     overall = [("dart", other, None) for other in ("zero_shot", "one_shot", "retain", "fla")]
-    overall += [(other, "zero_shot", None) for other in ("one_shot", "retain", "fla", "dart_nearest")]
+    overall += [(other, "zero_shot", None) for other in ("one_shot", "retain", "fla")]
+    overall += [("dart_nearest", other, None) for other in ("zero_shot", "one_shot", "dart")]
     tables = {
         "Success under each shift": successes(shifted, 0, SHIFTS),
         "Success in the source domain, after adapting to each shift": successes(results[False], 0, SHIFTS),
         "Success by demonstration": successes(shifted, 1, DEMONSTRATED),
         "Success by held-out task": successes(shifted, 2, list(TASKS)),
-        "Gains over all shifts": gains(shifted, [*overall, ("dart_nearest", "dart", None)]),
+        "Gains over all shifts": gains(shifted, overall),
         "DART's gains by shift": gains(
             shifted, [("dart", other, shift) for other in ("zero_shot", "one_shot") for shift in SHIFTS]
         ),
         "Alignment of the two updates": alignments(root),
+        "Agreement with `evaluate`": agreement(root, shifted["dart"]),
     }
     text = "\n\n".join(f"## {title}\n\n{content}" for title, content in tables.items())
     (root / "tables.md").write_text(f"{text}\n", encoding="utf-8")
@@ -238,6 +254,4 @@ def write_tables(root: Path, count: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
-    output = parser.parse_args().output
-    for count in (FEWER_EPISODES, EPISODES):  # A first draft of the tables comes at half time.
-        write_tables(output, count)
+    write_tables(parser.parse_args().output)
