@@ -11,6 +11,8 @@ ROLES = (SCENE, WRIST)
 
 STATE, ACTION = "observation.state", "action"
 """LeRobot's keys, for modules that must load without torch."""
+STALE = "observation.stale"
+"""The key of a batch's freshness indicators: B × cameras, 1 for an old frame."""
 
 Frames = Mapping[str, np.ndarray]
 """Camera role to an RGB frame: uint8, height × width × 3."""
@@ -23,3 +25,5 @@ class Observation:
     state: np.ndarray
     frames: Frames
     instruction: str
+    earlier: tuple["Observation", ...] = ()
+    """For a policy with a history: the control steps just before, oldest first. The Controller adds them."""

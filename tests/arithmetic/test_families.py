@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from tests.arithmetic.folders import assert_same, weights_of
-from tests.tiny_policies import BUILDERS, lerobot_actions, our_actions
+from tests.tiny_policies import BUILDERS, FAMILIES, lerobot_actions, our_actions
 from vla_robust.arithmetic import domain_arithmetic, merge_policies, transplant
 from vla_robust.arithmetic.components import PREFIXES, component_tensors
 from vla_robust.errors import InputError
 from vla_robust.policies import export_policy, load_policy
-from vla_robust.policies.families import COMPONENTS, FAMILIES
+from vla_robust.policies.families import COMPONENTS
 
 
 @pytest.fixture(scope="module", params=FAMILIES)
@@ -76,7 +76,7 @@ def test_the_prefixes_cover_the_policies_that_only_merging_supports(policy_type)
 @pytest.mark.parametrize(
     ("policy_type", "name", "message"),
     [
-        ("act", "a", "only be merged whole"),
+        ("vqbet", "a", "only be merged whole"),
         ("pi0_fast", "a", "component 'expert'"),
         ("pi0", "a", "no component"),
     ],

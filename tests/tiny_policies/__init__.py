@@ -19,6 +19,7 @@ from tests.tiny_policies.datasets import CAMERAS, INSTRUCTIONS, tiny_dataset
 from tests.tiny_policies.groot import tiny_groot, tiny_groot_base
 from tests.tiny_policies.pi05 import shrink_pi05, tiny_pi05, tiny_pi05_settings
 from tests.tiny_policies.pocket import TINY_POCKET, tiny_pocket
+from tests.tiny_policies.resnets import TINY_ACT, TINY_DIFFUSION, tiny_act, tiny_diffusion
 from tests.tiny_policies.saving import edit_json, edit_tensors
 from tests.tiny_policies.smolvla import tiny_backbone, tiny_smolvla, tiny_smolvla_settings
 
@@ -27,6 +28,8 @@ __all__ = [
     "CAMERAS",
     "FAMILIES",
     "INSTRUCTIONS",
+    "TINY_ACT",
+    "TINY_DIFFUSION",
     "TINY_POCKET",
     "edit_json",
     "edit_tensors",
@@ -49,6 +52,8 @@ __all__ = [
 
 BUILDERS = {"pocket": tiny_pocket, "smolvla": tiny_smolvla, "pi05": tiny_pi05, "groot": tiny_groot}
 FAMILIES = tuple(BUILDERS)
+"""The VLAs. The other two have no language and no flow, and tests name them where they apply."""
+BUILDERS |= {"act": tiny_act, "diffusion": tiny_diffusion}
 
 
 def tabletop_policy(family, folder, **options):

@@ -8,8 +8,9 @@ from tests.tiny_policies.datasets import CAMERAS, INSTRUCTIONS
 def observation(policy, batch=2, seed=0):
     """Random arguments for `policy.encode`."""
     generator = torch.Generator().manual_seed(seed)
-    frames = {role: torch.rand(batch, 3, 64, 64, generator=generator) for role in sorted(policy.cameras)}
-    state = torch.randn(batch, policy.state_dim, generator=generator)
+    leading = (batch, policy.history) if policy.history > 1 else (batch,)
+    frames = {role: torch.rand(*leading, 3, 64, 64, generator=generator) for role in sorted(policy.cameras)}
+    state = torch.randn(*leading, policy.state_dim, generator=generator)
     return frames, state, [INSTRUCTIONS[index % 2] for index in range(batch)]
 
 

@@ -27,7 +27,16 @@ PREFIXES: dict[str, dict[str, tuple[str, ...]]] = {
         "vlm": (f"{_QWEN}model.language_model.", f"{_QWEN}lm_head."),
         "expert": ("_groot_model.action_head.",),
     },
+    "act": {
+        "vision": ("model.backbone.", "model.encoder_img_"),
+        "vlm": tuple(
+            f"model.{part}" for part in ("vae_", "encoder.", "encoder_robot", "encoder_lat", "encoder_1d")
+        ),
+        "expert": ("model.decoder", "model.action_head."),
+    },
+    "diffusion": {"vision": ("diffusion.rgb_encoder.",), "expert": ("diffusion.unet.",)},
 }
+PREFIXES |= {f"{name}_fresh": PREFIXES[name] for name in ("pocket", "smolvla")}
 
 
 def component_tensors(policy_type: str, names: Iterable[str], components: Collection[str]) -> list[str]:

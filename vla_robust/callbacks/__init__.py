@@ -2,8 +2,25 @@
 
 from vla_robust.callbacks.actmad import ActMAD
 from vla_robust.callbacks.bid import BID
+from vla_robust.callbacks.dead_cameras import CameraDetector, Hold, MaskCamera, MeanEmbedding
+from vla_robust.callbacks.ensembling import TemporalEnsemble
+from vla_robust.callbacks.monitors import ACC, STAC, TIDE
 from vla_robust.callbacks.salt import SALT
 from vla_robust.callbacks.self_training import SelfTraining
 from vla_robust.callbacks.update_diagnostic import UpdateDiagnostic
 
-__all__ = ["BID", "SALT", "ActMAD", "SelfTraining", "UpdateDiagnostic"]
+__all__ = [
+    "ACC",
+    "BID",
+    "SALT",
+    "STAC",
+    "TIDE",
+    "ActMAD",
+    "CameraDetector",
+    "Hold",
+    "MaskCamera",
+    "MeanEmbedding",
+    "SelfTraining",
+    "TemporalEnsemble",
+    "UpdateDiagnostic",
+]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vla_robust.callbacks.checks import check_leftover, flag
+from vla_robust.callbacks.checks import check_leftover, check_stochastic, flag
 from vla_robust.control import Controller, Method, Replan
 from vla_robust.control.replan import encode
 from vla_robust.errors import InputError
@@ -98,6 +98,7 @@ class BID(Method):
 
     def check_policy(self, policy: Policy | PolicyInfo, executed_steps: int) -> None:
         check_leftover(self, policy, executed_steps)
+        check_stochastic(self, policy, "`median_ensemble`")
 
     def on_encoding(self, controller: Controller, replan: Replan) -> None:
         policy, weak_policy, weak = controller.policy, controller.weak_policy, None
@@ -108,7 +109,8 @@ class BID(Method):
         strong = policy.sample(replan.encoding, noise).float()
         if self.weak:
             assert weak_policy
-            weak = weak_policy.sample(encode(weak_policy, replan.observation), weak_noise).float()
+            encoding = encode(weak_policy, replan.observation, replan.override)
+            weak = weak_policy.sample(encoding, weak_noise).float()
         chosen = rank(
             strong, weak, replan.leftover, self.decay, self.mode_size, self.official_contrast
         ).chosen

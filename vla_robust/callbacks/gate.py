@@ -42,7 +42,7 @@ def token_changes(controller: Controller, replan: Replan) -> Tensor | None:
         return None
     earlier = replan.previous.encoding
     if any(method.changes_encoder for method in controller.methods):  # Its steps are no change of the scene.
-        earlier = encode(replan.policy, replan.previous.observation)
+        earlier = encode(replan.policy, replan.previous.observation, replan.previous.override)
     now, before = (encoding.interface_tokens[SCENE][0].float() for encoding in (replan.encoding, earlier))
     return 1 - torch.cosine_similarity(now, before, dim=-1)
 

@@ -17,6 +17,7 @@ from vla_robust.errors import InputError, unknown
 from vla_robust.faults.numbers import real_number, whole_number
 from vla_robust.observation import Observation
 from vla_robust.policies import Policy, PolicyInfo
+from vla_robust.policies.families import family_class
 
 TARGETS = ("leftover", "shuffled", "other_episode", "clean_input")
 
@@ -76,6 +77,11 @@ class SALT(Method):
 
     def check_policy(self, policy: Policy | PolicyInfo, executed_steps: int) -> None:
         check_leftover(self, policy, executed_steps)
+        if not family_class(policy.family).flow_matching:
+            raise InputError(
+                f"{type(self).__name__} trains on a flow-matching loss, which a policy of the family "
+                f"{policy.family} does not have. Use `actmad` or `median_ensemble`."
+            )
         if isinstance(policy, Policy) and not policy.adaptable_layers():
             raise InputError(
                 f"{type(self).__name__} adapts cross-attention, and this {policy.family} policy was built "

@@ -38,6 +38,8 @@ def adapt(config: FitConfig, output: Path, env_is_chosen: bool) -> Path:
     """Run the recipe, and return the folder of the adapted policy."""
     shot = config.one_shot or OneShotSettings()
     check_settings(config, config.policy)
+    if config.patch.weight is not None:
+        raise InputError(f"recipe={config.name} trains against no patch. Run recipe=patch_defence before it.")
     base = describe_policy(config.policy, config.cameras)
     training_faults(config, base.cameras)
     if config.dart:

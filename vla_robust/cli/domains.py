@@ -133,7 +133,7 @@ def _simulate(
     scene, faults = NO_SHIFT, list(config.faults)
     if shift is not None:
         fault = make_faults([shift])[0]
-        if fault.effects or fault.shift == NO_SHIFT or "@" in shift:
+        if fault.effects or fault.bias or fault.shift == NO_SHIFT or "@" in shift:
             raise InputError(
                 f"one_shot.shift={shift} is no lasting change of the scene. Choose view_small, view_medium, "
                 "view_large, light or a hide_ fault, or join several with '+'."

@@ -55,6 +55,7 @@ def if_builtin(builtin: Any, other: Any, *, _root_: Any) -> Any:
     from vla_robust.policies.sources import CONFIG, find_policy
 
     try:
-        return builtin if read_json(find_policy(_root_.policy) / CONFIG).get("type") == "pocket" else other
+        family = read_json(find_policy(_root_.policy) / CONFIG).get("type")
+        return builtin if family in ("pocket", "pocket_fresh") else other
     except InputError:  # `fit` meets the same error next, and reports it without OmegaConf's wrapping.
         return other

@@ -48,16 +48,23 @@ class Calibrator(Controller):
                 yield task, repeat
 
     def replay(self, observations: Iterable[Observation], *key: int | str) -> None:
-        """Watch a recorded episode, given one observation for every E steps."""
+        """Watch a recorded episode, given one observation for every E steps, each with its `earlier`."""
         with self:
             self.reset(*key)
             for observation in observations:
                 for _ in range(self.executed_steps):
                     self.act(observation)
+            self.conclude(success=True)
+
+    def conclude(self, success: bool) -> None:
+        """Say how the episode that is running has ended."""
+        for method in self.methods:
+            if isinstance(method, Statistic):
+                method.on_outcome(success)
 
     def finish(self, fps: float) -> Calibration:
         self.close()
-        with self._computing():
+        with self.computing():
             results = {statistic.name: statistic.result() for statistic in self._statistics}
         origin = Origin(
             weights_digest(self.policy),

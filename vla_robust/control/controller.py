@@ -5,18 +5,23 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
 
+from vla_robust.actuation import Actuation
 from vla_robust.control.calibration import Calibration, needed_statistics
+from vla_robust.control.history import History
 from vla_robust.control.hooks import Method, Oracle
-from vla_robust.control.replan import Replan, encode, state_batch
+from vla_robust.control.replan import Replan, check_frames, encode, normalised_states, state_batch
 from vla_robust.control.weak import NO_WEAK_POLICY, check_weak_policy
 from vla_robust.errors import InputError
+from vla_robust.liveness import FROZEN, Liveness
 from vla_robust.observation import Observation
 from vla_robust.policies.base import Policy
+from vla_robust.policies.override import NO_OVERRIDE, Override
 from vla_robust.seeding import keyed_rng
 
 LATENCY = "latency"
@@ -36,7 +41,7 @@ class Controller:
         executed_steps: E. The checkpoint's own `n_action_steps` is never used.
         methods: their hooks run in this order.
         autocast: compute in bfloat16 where that is safe.
-        calibration, weak_policy: for the methods that need them.
+        calibration, weak_policy, actuation: for the methods that need them.
     """
 
     def __init__(
@@ -48,6 +53,7 @@ class Controller:
         *,
         calibration: Calibration | None = None,
         weak_policy: Policy | None = None,
+        actuation: Actuation | None = None,
     ) -> None:
         check_executed_steps(executed_steps, policy.chunk_size)
         for method in methods:
@@ -63,49 +69,65 @@ class Controller:
             check_weak_policy(weak_policy, policy)
         elif any(method.needs_weak_policy() for method in methods):
             raise InputError(NO_WEAK_POLICY)
-        self.calibration, self.weak_policy = calibration, weak_policy
+        self.calibration, self.weak_policy, self.actuation = calibration, weak_policy, actuation
         self.policy, self.executed_steps, self.methods = policy, executed_steps, methods
         self.replan: Replan | None = None
-        """The latest one."""
+        """The latest one. None while the arm holds."""
+        self.trace: dict[str, float] = {}
+        """The latest replan's, also while the arm holds."""
+        self.override, self.holding = NO_OVERRIDE, False
+        """Both are cleared at each replan, for `on_frames` to set."""
         self._autocast = autocast
         self._key: tuple[int | str, ...] | None = None
         self._queue: deque[np.ndarray] = deque()
+        self._history = History(policy.history)
         self._undo = ExitStack()
 
     def reset(self, *key: int | str) -> None:
         """Start an episode whose random draws depend on `key` alone: a seed, and whatever else names it."""
         self.close()
-        self._key = key
+        self._key, self._replans = key, 0
+        self._sent: np.ndarray | None = None
+        self._liveness = Liveness(partial(normalised_states, self.policy))
         for module in self.policy.modules():
             if module.training:
                 self._undo.callback(setattr, module, "training", True)
         self.policy.eval()
         for method in self.methods:
             self._undo.callback(self._end, method)
-            with self._computing():
+            with self.computing():
                 method.on_episode_start(self)
 
     @property
-    def wants_frames(self) -> bool:
-        """Whether the next `act` replans, and so needs an observation with frames."""
+    def replans_next(self) -> bool:
         return not self._queue
+
+    @property
+    def wants_frames(self) -> bool:
+        """Whether the next `act` needs frames: to replan, or for the history of a replan that is near."""
+        return len(self._queue) < self.policy.history
+
+    def with_history(self, observation: Observation) -> Observation:
+        """The observation as the next replan would take it."""
+        return self._history.complete(observation)
 
     def rng(self, stream: str, index: int) -> np.random.Generator:
         """The episode's random numbers for one purpose and one replan. Streams do not disturb each other."""
-        if self._key is None:
-            raise RuntimeError("No episode is running. Call `reset(seed)` first.")
-        return keyed_rng(*self._key, stream, index)
+        return keyed_rng(*self._running(), stream, index)
 
     def act(self, observation: Observation, oracle: Oracle | None = None) -> np.ndarray:
         """The action to send now, in the robot's units. It is always finite."""
-        with self._computing():
+        self._running()
+        with self.computing():
             if not self._queue:
-                self._replan(observation, oracle)
+                self._fill_queue(self.with_history(observation), oracle)
+            self._history.record(observation)
             action = self._queue.popleft()
-            for method in self.methods:
+            for method in () if self.holding else self.methods:
                 action = method.on_action(self, action)
         if not np.isfinite(action).all():
             raise FloatingPointError(f"The action {action} is not finite. Check the state and the precision.")
+        self._sent = action.copy()
         return action
 
     def close(self) -> None:
@@ -115,6 +137,7 @@ class Controller:
         finally:
             self._key = self.replan = None
             self._queue.clear()
+            self._history, self.holding = History(self.policy.history), False
 
     def __enter__(self) -> Self:
         return self
@@ -122,18 +145,51 @@ class Controller:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _replan(self, observation: Observation, oracle: Oracle | None) -> None:
-        started, policy, previous = time.perf_counter(), self.policy, self.replan
-        index = previous.index + 1 if previous else 0
+    def _running(self) -> tuple[int | str, ...]:
+        if self._key is None:
+            raise RuntimeError("No episode is running. Call `reset(seed)` first.")
+        return self._key
+
+    def _fill_queue(self, observation: Observation, oracle: Oracle | None) -> None:
+        started = time.perf_counter()
+        self._check_frames(observation)
+        self.trace, self.override, self.holding = {}, self._freshness(observation), False
+        for method in self.methods:
+            method.on_frames(self, observation)
+        if self.holding:
+            assert self.actuation, "A hold needs `actuation`."
+            self.replan = None  # Its leftover will not be executed.
+            actions = np.tile(self.actuation.still(self._sent, observation.state), (self.executed_steps, 1))
+        else:
+            actions = self._replan(observation, oracle)
+        self._queue.extend(actions)
+        self._replans += 1
+        self.trace[LATENCY] = time.perf_counter() - started
+
+    def _check_frames(self, observation: Observation) -> None:
+        if missing := [role for role in self.policy.cameras if role not in observation.frames]:
+            given = ", ".join(observation.frames)
+            raise InputError(f"The policy needs the {missing[0]} camera, and got only: {given}.")
+        check_frames(observation.frames)
+        if self.calibration and not self._replans:
+            self.calibration.check_frames({role: frame.shape for role, frame in observation.frames.items()})
+
+    def _freshness(self, observation: Observation) -> Override:
+        """A policy that was trained with indicators gets them under every method."""
+        if not self.policy.reads_freshness:
+            return NO_OVERRIDE
+        dead = self._liveness.dead(observation.frames, observation.state)
+        return Override(stale=frozenset(role for role in dead if dead[role] == FROZEN))
+
+    def _replan(self, observation: Observation, oracle: Oracle | None) -> np.ndarray:
+        policy, previous, index = self.policy, self.replan, self._replans
         noise = torch.from_numpy(
             self.rng("flow", index).standard_normal((1, *policy.noise_shape), np.float32)
         )
-        if self.calibration and not previous:
-            self.calibration.check_frames({role: frame.shape for role, frame in observation.frames.items()})
         self._tell(oracle)
         for method in self.methods:
             observation = method.on_observation(self, observation)
-        encoding, state, leftover = encode(policy, observation), state_batch(observation), None
+        encoding, state, leftover = encode(policy, observation, self.override), state_batch(observation), None
         if previous:
             previous.previous = None
             if self.executed_steps < policy.chunk_size:
@@ -141,15 +197,19 @@ class Controller:
                 leftover = policy.leftover(previous.chunk[None], self.executed_steps, then, state)[0]
         # The caller may write the next state into the same array.
         observation = replace(observation, state=observation.state.copy())
-        self.replan = replan = Replan(index, policy, observation, encoding, noise, previous, leftover)
+        self.replan = replan = Replan(
+            index, policy, observation, encoding, noise, previous, leftover, self.trace, self.override
+        )
         for method in self.methods:
             method.on_encoding(self, replan)
         replan.chunk = replan.chunk  # Sampled by now, so that what a later hook changes cannot reach it.
         for method in self.methods:
             method.on_replan(self, replan)
-        actions = policy.to_robot(replan.chunk[None], state)
-        self._queue.extend(actions[0, : self.executed_steps].numpy().copy())
-        replan.trace[LATENCY] = time.perf_counter() - started
+        for method in self.methods:
+            method.on_plan(self, replan)
+        self.trace = replan.trace
+        actions = policy.to_robot((replan.chunk if replan.plan is None else replan.plan)[None], state)
+        return actions[0, : self.executed_steps].numpy().copy()
 
     def _tell(self, oracle: Oracle | None) -> None:
         for method in self.methods:
@@ -162,11 +222,11 @@ class Controller:
                 method.on_oracle(self, oracle)
 
     def _end(self, method: Method) -> None:
-        with self._computing():
+        with self.computing():
             method.on_episode_end(self)
 
     @contextmanager
-    def _computing(self) -> Iterator[None]:
+    def computing(self) -> Iterator[None]:
         """The same modes whoever calls. Under a Trainer's inference mode no method could take a gradient,
         and autocast's cache would hide a change of weights."""
         autocast = torch.autocast(

@@ -60,6 +60,12 @@ class Method(Callback):
     def on_episode_start(self, controller: "Controller") -> None:
         """Forget the last episode."""
 
+    def on_frames(self, controller: "Controller", observation: Observation) -> None:
+        """Judge the cameras as they come. It may set `controller.override`, or `controller.holding`.
+
+        While the arm holds, the policy is not asked, and this is the only hook that runs.
+        """
+
     def on_oracle(self, controller: "Controller", oracle: Oracle) -> None:
         """Called only if `needs_oracle`."""
 
@@ -72,6 +78,9 @@ class Method(Callback):
 
     def on_replan(self, controller: "Controller", replan: Replan) -> None:
         """Inspect or replace `replan.chunk`."""
+
+    def on_plan(self, controller: "Controller", replan: Replan) -> None:
+        """Read the final chunk. It may set `replan.plan`, which is then executed instead."""
 
     def on_action(self, controller: "Controller", action: np.ndarray) -> np.ndarray:
         """Return the action to send, in the robot's units."""
@@ -87,6 +96,9 @@ class Statistic(Method, ABC):
     name: ClassVar[str]
     tasks: ClassVar[int | None] = 5
     """It watches the episodes of this many tasks, five or more. None means all."""
+
+    def on_outcome(self, success: bool) -> None:
+        """Called at an episode's end. A recorded episode counts as a success."""
 
     @abstractmethod
     def result(self) -> tuple[dict[str, Tensor], dict[str, Any]]:

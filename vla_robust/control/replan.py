@@ -1,5 +1,6 @@
 """One query of the policy."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,8 +10,9 @@ from einops import rearrange
 from torch import Tensor
 
 from vla_robust.errors import InputError
-from vla_robust.observation import Frames, Observation
+from vla_robust.observation import STATE, Frames, Observation
 from vla_robust.policies.base import Encoding, Policy
+from vla_robust.policies.override import NO_OVERRIDE, Override
 
 
 @dataclass
@@ -24,13 +26,19 @@ class Replan:
     noise: Tensor
     previous: "Replan | None"
     leftover: Tensor | None
-    """The previous chunk's H − E unexecuted actions, which cover the same steps as this chunk's first."""
+    """The previous chunk's H − E unexecuted actions, which cover the same steps as this chunk's first.
+
+    None at an episode's first replan, and at the first after a hold."""
     trace: dict[str, float] = field(default_factory=dict)
     """Figures that methods want in the run's record of this replan."""
+    override: Override = NO_OVERRIDE
+    """What went into the encoding beside the observation."""
+    plan: Tensor | None = None
+    """What to execute in the chunk's place. The next leftover is still the chunk's."""
 
     @cached_property
     def chunk(self) -> Tensor:
-        """What will be executed. A method may replace it.
+        """The policy's answer. A method may replace it.
 
         It is sampled when first read, so a method that sets it before then saves that work.
         """
@@ -43,7 +51,10 @@ class Replan:
     @property
     def gap(self) -> float | None:
         """The mean distance between the leftover and the chunk that takes its place."""
-        return None if self.leftover is None else distance(self.chunk[: len(self.leftover)], self.leftover)
+        if self.leftover is None:
+            return None
+        gap = distance(self.chunk[: len(self.leftover)], self.leftover)
+        return gap if math.isfinite(gap) else None
 
 
 def distance(first: Tensor, second: Tensor) -> float:
@@ -51,21 +62,44 @@ def distance(first: Tensor, second: Tensor) -> float:
     return float((first - second).norm(dim=-1).mean())
 
 
-def encode(policy: Policy, observation: Observation) -> Encoding:
-    return policy.encode(frame_batch(observation.frames), state_batch(observation), [observation.instruction])
+def encode(policy: Policy, observation: Observation, override: Override = NO_OVERRIDE) -> Encoding:
+    return policy.encode(*policy_inputs(policy, observation), override)
+
+
+def policy_inputs(policy: Policy, observation: Observation) -> tuple[dict[str, Tensor], Tensor, list[str]]:
+    """The frames, the state and the instruction, as a batch of one."""
+    if policy.history == 1:
+        return frame_batch(observation.frames), state_batch(observation), [observation.instruction]
+    steps = (*observation.earlier, observation)
+    if len(steps) != policy.history:
+        raise InputError(
+            f"The policy sees {policy.history} observations at once, and got {len(steps)}. A method that "
+            "changes an observation must keep its `earlier`, as `dataclasses.replace` does."
+        )
+    batches = [frame_batch(step.frames) for step in steps]
+    frames = {role: torch.stack([batch[role] for batch in batches], dim=1) for role in observation.frames}
+    return frames, torch.stack([state_batch(step) for step in steps], dim=1), [observation.instruction]
+
+
+def normalised_states(policy: Policy, states: np.ndarray) -> np.ndarray:
+    return policy.normalise(STATE, torch.tensor(states)).cpu().numpy()
 
 
 def state_batch(observation: Observation) -> Tensor:
     return torch.tensor(observation.state)[None]
 
 
-def frame_batch(frames: Frames) -> dict[str, Tensor]:
-    """Each frame as a batch of one, in the form that a policy takes."""
+def check_frames(frames: Frames) -> None:
     for role, frame in frames.items():
         if frame.dtype != np.uint8 or frame.ndim != 3:
             raise InputError(
                 f"The {role} frame is {frame.dtype} of shape {frame.shape}. Give uint8, height × width × 3."
             )
+
+
+def frame_batch(frames: Frames) -> dict[str, Tensor]:
+    """Each frame as a batch of one, in the form that a policy takes."""
+    check_frames(frames)
     return {
         role: torch.from_numpy(rearrange(frame, "h w c -> 1 c h w").copy()) / 255
         for role, frame in frames.items()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
+from vla_robust.actuation import Actuation
 from vla_robust.observation import Observation
 from vla_robust.scene import NO_SHIFT, SceneShift
 
@@ -46,6 +47,10 @@ class EnvSpec:
     rotation: tuple[int, ...]
     executed_steps: int
     """The default E: how many actions of a chunk run before the next replan."""
+
+    @property
+    def actuation(self) -> Actuation:
+        return Actuation.by_names(self.action_names, self.state_names, self.translation + self.rotation)
 
 
 class Env(ABC):

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from vla_robust.control import Calibration, Calibrator, Controller
 from vla_robust.control.calibration import needed_statistics
 from vla_robust.control.weak import check_weak_policy
 from vla_robust.envs.base import Env, EnvConfig
 from vla_robust.envs.graphics import renderer_name
 from vla_robust.errors import SimulatorError
+from vla_robust.evaluation.adversary import find_patch
 from vla_robust.evaluation.episode import run_episode
 from vla_robust.evaluation.nominal import calibrate_in
 from vla_robust.evaluation.plan import Job
@@ -68,6 +71,10 @@ class Bench:
             calibration.check_frames(dict.fromkeys(spec.cameras, (spec.image_size, spec.image_size, 3)))
         return calibration.describe() if calibration else None
 
+    def optimise_patch(self, job: Job) -> np.ndarray:
+        policy, autocast = self._load(job.policy).policy, self.settings.precision == "bf16"
+        return find_patch(self._started(), policy, self.executed_steps, autocast, job.fault, self.tick)
+
     def run(self, job: Job) -> Row:
         settings, controller = self.settings, self._controller(job)
         try:
@@ -96,7 +103,13 @@ class Bench:
             calibration = calibrations[job.calibration]
         autocast = self.settings.precision == "bf16"
         return Controller(
-            policy, self.executed_steps, job.stack, autocast, calibration=calibration, weak_policy=weak
+            policy,
+            self.executed_steps,
+            job.stack,
+            autocast,
+            calibration=calibration,
+            weak_policy=weak,
+            actuation=self._started().spec.actuation,
         )
 
     def _weak_policy(self, job: Job) -> Policy | None:

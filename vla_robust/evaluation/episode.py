@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from vla_robust.control import Controller, Oracle
 from vla_robust.envs.base import Env
-from vla_robust.errors import InputError, SimulatorError
+from vla_robust.evaluation.adversary import attacked, biasing
+from vla_robust.evaluation.nominal import simulating
 from vla_robust.evaluation.plan import Job
 from vla_robust.metrics.indicators import Thresholds, measure
 from vla_robust.observation import Observation
@@ -40,13 +40,17 @@ def run_episode(
         for step in range(task.max_steps):
             tick()
             frames = fault.apply(observation.frames, step) if observation.frames else {}
-            replans = controller.wants_frames
             oracle = Oracle(step == fault.onset, observation.frames if job.fault.shift == NO_SHIFT else None)
-            action = controller.act(Observation(observation.state, frames, observation.instruction), oracle)
-            if replans and controller.replan:
-                gaps.append(controller.replan.gap)
-                traces.append(controller.replan.trace)
-                shown.append(frames)
+            seen = Observation(observation.state, frames, observation.instruction)
+            if controller.replans_next:
+                seen = attacked(controller, fault, seen, step)
+                with biasing(controller.policy, fault, step):
+                    action = controller.act(seen, oracle)
+                gaps.append(controller.replan.gap if controller.replan else None)
+                traces.append(controller.trace)
+                shown.append(seen.frames)
+            else:
+                action = controller.act(seen, oracle)
             fault.record_action(action)
             actions.append(action)
             render = controller.wants_frames or fault.wants_frames(step + 1)
@@ -102,14 +106,3 @@ def _by_name(traces: Sequence[Mapping[str, float]]) -> dict[str, list[float | No
 
     names = dict.fromkeys(name for trace in traces for name in trace)
     return {name: [stored(trace.get(name)) for trace in traces] for name in names}
-
-
-@contextmanager
-def simulating() -> Iterator[None]:
-    """Whatever the simulator raises is its own failure, and never the task's."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise SimulatorError(f"{type(error).__name__}: {error}") from error

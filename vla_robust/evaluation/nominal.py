@@ -1,29 +1,49 @@
-"""Calibrates on the frozen policy's clean rollouts."""
+"""The frozen policy's clean rollouts, and calibrating on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from vla_robust.control import Calibration, Calibrator
-from vla_robust.envs.base import Env
-from vla_robust.evaluation.episode import simulating
+from vla_robust.control import Calibration, Calibrator, Controller
+from vla_robust.envs.base import Env, Task
+from vla_robust.errors import InputError, SimulatorError
 from vla_robust.seeding import keyed_seed
+
+
+def nominal_episode(
+    env: Env, controller: Controller, task: Task, key: tuple[int | str, ...], tick: Callable[[], None]
+) -> bool:
+    """Whether it succeeds. Its placement is its own: evaluations use numbered states, so none is shared."""
+    with simulating():
+        observation = env.reset(task.name, None, keyed_seed(*key) % 2**31)
+    with controller:
+        controller.reset(*key, task.name)
+        for _ in range(task.max_steps):
+            tick()
+            action = controller.act(observation)
+            with simulating():
+                observation = env.step(action, controller.wants_frames)
+                if env.success:
+                    return True
+    return False
 
 
 def calibrate_in(
     env: Env, calibrator: Calibrator, episodes: int, seed: int, tick: Callable[[], None] = lambda: None
 ) -> Calibration:
-    """Each rollout starts from a placement of its own. Evaluations use numbered states, so none is shared."""
     tasks = env.spec.tasks
     for rank, repeat in calibrator.schedule(len(tasks), episodes):
-        task, key = tasks[rank], ("calibration", seed, repeat)
-        with simulating():
-            observation = env.reset(task.name, None, keyed_seed(*key) % 2**31)
-        with calibrator:
-            calibrator.reset(*key, task.name)
-            for _ in range(task.max_steps):
-                tick()
-                action = calibrator.act(observation)
-                with simulating():
-                    observation = env.step(action, calibrator.wants_frames)
-                    if env.success:
-                        break
+        calibrator.conclude(
+            nominal_episode(env, calibrator, tasks[rank], ("calibration", seed, repeat), tick)
+        )
     return calibrator.finish(env.spec.fps)
+
+
+@contextmanager
+def simulating() -> Iterator[None]:
+    """Whatever the simulator raises is its own failure, and never the task's."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise SimulatorError(f"{type(error).__name__}: {error}") from error

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from queue import LifoQueue
 from typing import Any, Self
 
+import numpy as np
 import torch
 
 from vla_robust.errors import SimulatorError
@@ -57,6 +58,9 @@ class Pool:
 
     def prepare(self, job: Job) -> dict[str, Any] | None:
         return self._call("prepare", job)
+
+    def optimise_patch(self, job: Job) -> np.ndarray:
+        return self._call("optimise_patch", job)
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Row]]:
         """Each job with its row, as they finish."""

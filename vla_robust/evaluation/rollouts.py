@@ -18,6 +18,7 @@ from vla_robust.control.weak import check_weak_policy
 from vla_robust.envs.base import Env, EnvConfig
 from vla_robust.envs.catalogue import find_environment
 from vla_robust.errors import InputError, unknown
+from vla_robust.evaluation.adversary import find_patch
 from vla_robust.evaluation.episode import run_episode
 from vla_robust.evaluation.nominal import calibrate_in
 from vla_robust.evaluation.plan import Episode, Job, make_conditions
@@ -96,15 +97,23 @@ class Rollouts:
         conditions, info = self.conditions, describe_live_policy(policy)
         with isolate_rng(), torch.inference_mode(False), conditions.env.build() as env:
             calibration, weak = self._calibration(env, policy, autocast), self._weak_policy(policy)
+            steps = conditions.executed_steps
+            faults = [
+                fault.with_patch(find_patch(env, policy, steps, autocast, fault, lambda: None))
+                if fault.blank_patches
+                else fault
+                for fault in conditions.faults
+            ]
 
             def run(job: Job) -> Row:
                 controller = Controller(
                     policy,
-                    conditions.executed_steps,
+                    steps,
                     job.stack,
                     autocast,
                     calibration=calibration if needed_statistics(job.stack) else None,
                     weak_policy=weak,
+                    actuation=env.spec.actuation,
                 )
                 settings = conditions.settings
                 return run_episode(env, controller, job, settings.seed, settings.thresholds, lambda: None)
@@ -115,7 +124,7 @@ class Rollouts:
                     reference = run(job)
                     job = replace(job, reference_steps=reference["steps"])
                 for method, stack in conditions.stacks.items():
-                    for fault in conditions.faults:
+                    for fault in faults:
                         if reference and not stack and fault.schedule is None:
                             yield reference | {"method": method}
                         else:

@@ -16,6 +16,8 @@ from vla_robust.evaluation.plan import Conditions, Job, PolicySource
 from vla_robust.evaluation.pool import Pool
 from vla_robust.evaluation.references import References
 from vla_robust.evaluation.store import NOT_STARTED, Store, library_versions, record_platform
+from vla_robust.faults import Fault
+from vla_robust.faults.attacks import read_patch, write_patch
 from vla_robust.files import MANIFEST, claim, write_json
 from vla_robust.policies import PolicyInfo
 from vla_robust.policies.sources import DEFAULT_POLICY
@@ -65,6 +67,7 @@ def evaluate(
                 record_platform(output, manifest, platform)
                 missing = _prepared(conditions, missing, weak, pool, platform, manifest)
                 write_json(output / MANIFEST, manifest)
+                missing = list(_patched(missing, pool, output))
                 rows = (
                     References(conditions, reference, platform).run(pool, missing)
                     if reference
@@ -120,6 +123,21 @@ def _prepared(
                 )
             print(f"{label}: {describe_calibration(described)}", flush=True)
     return [replace(job, **extras[job.labels[0]]) for job in jobs]
+
+
+def _patched(jobs: Sequence[Job], pool: Pool, output: Path) -> Iterator[Job]:
+    """The jobs with a patch for each policy and fault that needs one. The run keeps them, to resume."""
+    faults: dict[Path, Fault] = {}
+    for job in jobs:
+        if job.fault.blank_patches:
+            file = output / "patches" / f"{keyed_seed(job.labels[0], job.fault.label):x}.png"
+            if file not in faults:
+                if not file.exists():
+                    print(f"Optimising {job.fault.label} against {job.labels[0]}, into {file}.", flush=True)
+                    write_patch(pool.optimise_patch(job), file)
+                faults[file] = job.fault.with_patch(read_patch(file))
+            job = replace(job, fault=faults[file])
+        yield job
 
 
 def default_threads(policies: Sequence[PolicyInfo]) -> int:

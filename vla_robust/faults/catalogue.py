@@ -1,14 +1,15 @@
 """The built-in faults by name, with their default cameras and schedules."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vla_robust.errors import InputError, unknown
+from vla_robust.faults.attacks import PGD, Patch, read_patch
 from vla_robust.faults.corruptions import CORRUPTIONS, checked_angle, checked_severity
-from vla_robust.faults.effects import Blackout, Corruption, Delay, Effect, Freeze, Noise
+from vla_robust.faults.effects import Blackout, Corruption, Delay, Effect, Freeze, Noise, SensorNoise
 from vla_robust.faults.fault import CLEAN
-from vla_robust.faults.numbers import whole_number
+from vla_robust.faults.numbers import real_number, whole_number
 from vla_robust.observation import ROLES, SCENE
 from vla_robust.scene import PARTS, VIEWPOINTS, SceneShift
 
@@ -20,7 +21,7 @@ class Kind:
     Attributes:
         cameras: the default. Empty if the user has to choose; None if there is no choice.
         settings: its own settings. A number after its name sets the first.
-        effect: None for a shift of the scene.
+        effect: None for a shift of the scene, and for the bias.
     """
 
     cameras: tuple[str, ...] | None
@@ -29,6 +30,7 @@ class Kind:
     effect: type[Effect] | None = None
 
 
+BIAS, DEFAULT_BIAS = "action_bias", 0.5
 FUNCTION = Kind(ROLES, "random")
 KINDS = {
     **{name: Kind(ROLES, "random", ("severity",), Corruption) for name in CORRUPTIONS},
@@ -41,6 +43,10 @@ KINDS = {
     "light": Kind(None),
     "noise": Kind((SCENE,), settings=("size",), effect=Noise),
     **{f"hide_{part}": Kind(()) for part in PARTS},
+    "sensor_noise": Kind(ROLES, settings=("sigma",), effect=SensorNoise),
+    "pgd": Kind(ROLES, "bursts", ("iterations", "epsilon"), PGD),
+    "patch": Kind(ROLES, settings=("iterations", "rate", "image"), effect=Patch),
+    BIAS: Kind(None, settings=("offset",)),
 }
 NAMES = (
     CLEAN,
@@ -85,18 +91,26 @@ def parse_part(text: str) -> Part:
     return Part(name, settings)
 
 
-def assemble(parts: Sequence[Part]) -> tuple[tuple[Effect, ...], SceneShift]:
-    """The effects and the scene shift of `parts`, whose settings by now include the run's."""
+def assemble(parts: Sequence[Part]) -> tuple[tuple[Effect, ...], SceneShift, float]:
+    """The effects, the scene shift and the bias of `parts`, whose settings by now include the run's."""
     effects: list[Effect] = []
-    viewpoints, hidden = set(), set()
+    viewpoints, hidden, bias = set(), set(), 0.0
     for part in parts:
         cameras = part.settings.get("cameras", part.kind.cameras)
         if cameras == ():
             choices = " or ".join(f"{part.name}_{role}" for role in ROLES)
             raise InputError(f"{part.name} needs a camera. Write {choices}, or set `cameras`.")
+        own = {key: _CHECKS[key](value) for key, value in part.settings.items() if key != "cameras"}
+        if "image" in own:
+            if len(own) > 1:
+                raise InputError(
+                    "A patch from an `image` is not optimised. Leave out `iterations` and `rate`."
+                )
+            own = {"pixels": own["image"]}
         if part.kind.effect:
-            numbers = {key: _checked(key, value) for key, value in part.settings.items() if key != "cameras"}
-            effects += [part.kind.effect(part.name, camera, **numbers) for camera in cameras]
+            effects += [part.kind.effect(part.name, camera, **own) for camera in cameras]
+        elif part.name == BIAS:
+            bias += own.get("offset", DEFAULT_BIAS)
         elif part.name.startswith("hide_"):
             hidden |= {(camera, part.name.removeprefix("hide_")) for camera in cameras}
         elif part.name.startswith("view_"):
@@ -105,8 +119,11 @@ def assemble(parts: Sequence[Part]) -> tuple[tuple[Effect, ...], SceneShift]:
         raise InputError(f"A camera has one viewpoint. Keep one of: {', '.join(sorted(viewpoints))}.")
     if len({(effect.name, effect.camera) for effect in effects}) < len(effects):
         raise InputError("The same fault is named twice for one camera. Keep one.")
+    for attack in (PGD, Patch):
+        if len({replace(effect, camera="") for effect in effects if isinstance(effect, attack)}) > 1:
+            raise InputError("An attack works on all its cameras at once. Give them the same settings.")
     light = any(part.name == "light" for part in parts)
-    return tuple(effects), SceneShift(next(iter(viewpoints), None), light, tuple(sorted(hidden)))
+    return tuple(effects), SceneShift(next(iter(viewpoints), None), light, tuple(sorted(hidden))), bias
 
 
 def checked_cameras(value: object) -> tuple[str, ...]:
@@ -121,14 +138,22 @@ def checked_cameras(value: object) -> tuple[str, ...]:
     return tuple(role for role in ROLES if role in roles)
 
 
-def _checked(setting: str, value: object) -> float:
-    if setting == "severity":
-        return checked_severity(value)
-    if setting == "angle":
-        return checked_angle(value)
-    if setting == "steps":
-        return whole_number("The delay in steps", value, 1)
+def _checked_size(value: object) -> int:
     size = whole_number("The size of noise's kernel", value, 3)
     if size % 2 == 0:
         raise InputError(f"The size of noise's kernel is {size}. Give an odd number of pixels.")
     return size
+
+
+_CHECKS: dict[str, Callable[[object], Any]] = {
+    "severity": checked_severity,
+    "angle": checked_angle,
+    "steps": lambda value: whole_number("The delay in steps", value, 1),
+    "size": _checked_size,
+    "sigma": lambda value: real_number("The noise in grey levels", value, 0, 255),
+    "iterations": lambda value: whole_number("The attack's iterations", value, 0, 100_000),
+    "epsilon": lambda value: real_number("epsilon, a share of white,", value, 1 / 255, 1),
+    "rate": lambda value: real_number("The patch's rate", value, 0, 1),
+    "image": read_patch,
+    "offset": lambda value: real_number("The bias in normalised actions", value, 0.001, 100),
+}

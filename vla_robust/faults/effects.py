@@ -70,6 +70,17 @@ class Noise(Effect):
 
 
 @dataclass(frozen=True)
+class SensorNoise(Effect):
+    """Normal noise of `sigma` grey levels, drawn afresh for each frame."""
+
+    sigma: float = 2.0
+
+    def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
+        noise = keyed_rng(*feed.key, self.name, self.camera, step).standard_normal(frame.shape, np.float32)
+        return np.rint(frame + self.sigma * noise).clip(0, 255).astype(np.uint8)
+
+
+@dataclass(frozen=True)
 class Blackout(Effect):
     def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
         return np.zeros_like(frame)

@@ -1,34 +1,38 @@
 """A labelled fault, and its course through one episode."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from vla_robust.errors import InputError
+from vla_robust.faults.attacks import PGD, Gradient, Patch, Pixels, ascend
 from vla_robust.faults.effects import Effect, Feed, Freeze
 from vla_robust.faults.schedules import Key, Schedule, Timeline
 from vla_robust.observation import ROLES, SCENE, Frames
 from vla_robust.scene import NO_SHIFT, SceneShift
+from vla_robust.seeding import keyed_rng
 
 CLEAN = "clean"
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A shift of the scene, then effects on the frames in order, all on one schedule. See `make_faults`.
+    """A shift of the scene, then effects on the frames in order, then a bias, all on one schedule.
 
-    Only the clean condition has no schedule.
+    See `make_faults`. Only the clean condition has no schedule.
     """
 
     label: str
     schedule: Schedule | None = None
     effects: tuple[Effect, ...] = ()
     shift: SceneShift = NO_SHIFT
+    bias: float = 0.0
+    """By how much every chunk is off in each entry but the gripper's, in normalised actions."""
 
     def __post_init__(self) -> None:
         if self.schedule is None:
-            if self.cameras:
+            if self.cameras or self.bias:
                 raise InputError(f"The fault {self.label!r} has no schedule. Build it with `make_faults`.")
             return
         if self.label.lower() == CLEAN:
@@ -58,6 +62,19 @@ class Fault:
         """Whether the onset depends on the length of the reference policy's clean rollout."""
         return self.schedule is not None and self.schedule.needs_reference
 
+    @property
+    def blank_patches(self) -> list[Patch]:
+        """Those that have yet to be optimised against a policy."""
+        return [effect for effect in self.effects if isinstance(effect, Patch) and effect.pixels is None]
+
+    @property
+    def needs_policy(self) -> bool:
+        return bool(self.bias or self.blank_patches or any(isinstance(each, PGD) for each in self.effects))
+
+    def with_patch(self, pixels: np.ndarray) -> Self:
+        filled: dict[Effect, Effect] = {blank: replace(blank, pixels=pixels) for blank in self.blank_patches}
+        return replace(self, effects=tuple(filled.get(effect, effect) for effect in self.effects))
+
     def settings(self) -> dict[str, Any]:
         """All that decides what the fault does, in JSON's types. The label is not among it."""
         return {
@@ -68,7 +85,7 @@ class Fault:
                 "light": self.shift.light,
                 "hidden": [list(pair) for pair in self.shift.hidden],
             },
-        }
+        } | ({"bias": self.bias} if self.bias else {})
 
     def start(self, key: Key, executed_steps: int, reference_steps: int | None = None) -> "FaultRun":
         """Begin an episode.
@@ -86,12 +103,13 @@ class FaultRun:
     """A fault in one episode. Step t is the observation before the t-th action, from 0.
 
     For each step call `wants_frames` and `shift` before the simulator makes the observation, `apply` if
-    it was rendered, and then `record_action`. Every replan must be rendered.
+    it was rendered, and then `record_action`. Every replan must be rendered, and gets `attack` and `bias`.
     """
 
     def __init__(self, fault: Fault, key: Key, timeline: Timeline | None):
         self._fault = fault
-        self._timeline = timeline
+        self._key, self._timeline = key, timeline
+        self._attacks = [effect for effect in fault.effects if isinstance(effect, PGD)]
         self._feeds = [(effect, Feed(key, timeline, {})) for effect in fault.effects] if timeline else []
 
     @property
@@ -125,6 +143,22 @@ class FaultRun:
                 if shown[role] is not clean:
                     shown[role] = np.rint((1 - strength) * clean + strength * shown[role]).astype(np.uint8)
         return shown
+
+    def attacks(self, step: int) -> bool:
+        return bool(self._attacks and self._strength(step))
+
+    def attack(self, query: Pixels, step: int, gradient: Gradient) -> dict[str, np.ndarray]:
+        """The frames of a replan at which it `attacks`, perturbed to raise the loss."""
+        first, roles = self._attacks[0], [attack.camera for attack in self._attacks]
+        epsilon, rng = first.epsilon * self._strength(step), keyed_rng(*self._key, "pgd", step)
+        return ascend(query, roles, gradient, epsilon, first.iterations, rng)
+
+    def bias(self, step: int, action_dim: int) -> np.ndarray | None:
+        """What is added to each normalised action of a chunk. The signs are drawn once an episode."""
+        if not (size := self._fault.bias * self._strength(step)):
+            return None
+        signs = keyed_rng(*self._key, "bias").choice([-1, 1], action_dim - 1)
+        return np.append(size * signs, 0).astype(np.float32)
 
     def record_action(self, action: np.ndarray) -> None:
         """Note the executed action. A last entry above 0 closes the gripper."""

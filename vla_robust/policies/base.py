@@ -1,7 +1,8 @@
 """The one interface over a LeRobot policy and its two processors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,9 +20,11 @@ from lerobot.utils.constants import ACTION, OBS_STATE
 from torch import Tensor, nn
 
 from vla_robust.errors import InputError, unknown
+from vla_robust.observation import STALE
 from vla_robust.policies.cameras import UNUSED
 from vla_robust.policies.contract import Contract
 from vla_robust.policies.families import check_components
+from vla_robust.policies.override import NO_OVERRIDE, Override
 from vla_robust.policies.pipelines import steps_on
 from vla_robust.policies.processors import SavedProcessor, saved_widths
 from vla_robust.policies.weights import load_weights
@@ -42,12 +45,18 @@ class Encoding:
         """Those that SALT's gate reads. In a backbone that fuses vision and language, they are its output."""
         return self.tokens
 
+    @property
+    def embeddings(self) -> Mapping[str, Tensor]:
+        """All that each camera's pixels pass on, which is what an `Override` replaces."""
+        return self.tokens
+
 
 class Policy(nn.Module, ABC):
     """Raw frames, state and instruction in; chunks out. A family supplies the abstract methods.
 
     B is the batch, H the chunk size and A the action width. Frames map a role to floats in 0..1,
-    B × 3 × height × width. The state is B × its width, in the robot's units.
+    B × 3 × height × width. The state is B × its width, in the robot's units. For a `history` T above 1,
+    both have an axis of T after B, oldest first.
     """
 
     config_class: ClassVar[Any]
@@ -57,6 +66,12 @@ class Policy(nn.Module, ABC):
     """Whether the model takes a state of another width than its config declares."""
     causal: ClassVar[bool] = False
     """Whether no action's velocity depends on later ones, so that a loss need not compute those."""
+    flow_matching: ClassVar[bool] = True
+    stochastic: ClassVar[bool] = True
+    """Whether a chunk depends on its noise."""
+    maskable: ClassVar[bool] = False
+    """Whether a camera can be left out exactly."""
+    reads_freshness: ClassVar[bool] = False
     batch_size: ClassVar[int]
     """A batch size that suits training this family."""
     vision_rate: ClassVar[float] = 2.5e-4
@@ -76,6 +91,7 @@ class Policy(nn.Module, ABC):
         """Role to the key that the preprocessor takes."""
         normalisers = [step for step in preprocessor.steps if isinstance(step, NormalizerProcessorStep)]
         self._normaliser = normalisers[0] if normalisers else NormalizerProcessorStep({}, {})
+        self._bias: Tensor | None = None
 
     @classmethod
     def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:
@@ -133,6 +149,11 @@ class Policy(nn.Module, ABC):
         return self.config.chunk_size
 
     @property
+    def history(self) -> int:
+        """How many consecutive observations it sees at once."""
+        return 1
+
+    @property
     def state_dim(self) -> int:
         """From the statistics, if there are any: fine-tunes keep the width that their base model declared."""
         statistics = self._normaliser.stats.get(OBS_STATE, {})
@@ -157,9 +178,22 @@ class Policy(nn.Module, ABC):
     def noise_shape(self) -> tuple[int, int]:
         """The shape of one sample's flow noise, which may be wider than its chunk."""
 
-    def encode(self, frames: Mapping[str, Tensor], state: Tensor, instructions: Sequence[str]) -> Encoding:
+    def encode(
+        self,
+        frames: Mapping[str, Tensor],
+        state: Tensor,
+        instructions: Sequence[str],
+        override: Override = NO_OVERRIDE,
+    ) -> Encoding:
         """Preprocess and encode, differentiably down to the pixels. Spare cameras are ignored."""
-        return self._encode(self.preprocess(frames, state, instructions))
+        for role in (*override.replaced, *override.masked):
+            if role not in self.cameras:
+                raise unknown("camera role to override", role, self.cameras)
+        if override.masked and not self.maskable:
+            raise InputError(f"A {self.family} policy cannot leave a camera out exactly. Replace its tokens.")
+        batch = self.preprocess(frames, state, instructions)
+        self._indicate(batch, dict.fromkeys(override.stale, torch.ones(len(state))))
+        return self._encode(batch, override)
 
     def sample(self, encoding: Encoding, noise: Tensor) -> Tensor:
         """Normalised chunks, B × H × A, from noise of B × `noise_shape`.
@@ -168,7 +202,17 @@ class Policy(nn.Module, ABC):
         """
         if noise.shape[1:] != self.noise_shape:
             raise InputError(f"The noise is {tuple(noise.shape)}. Give batch × {self.noise_shape}.")
-        return self._sample(encoding, noise.to(self.device, torch.float32))
+        chunks = self._sample(encoding, noise.to(self.device, torch.float32))
+        return chunks if self._bias is None else chunks + self._bias
+
+    @contextmanager
+    def biased(self, bias: Tensor) -> Iterator[None]:
+        """A stress test: meanwhile, every chunk that anybody samples is off by these A normalised values."""
+        self._bias = bias.to(self.device)
+        try:
+            yield
+        finally:
+            self._bias = None
 
     def normalise(self, key: str, values: Tensor) -> Tensor:
         """Values of LeRobot's feature `key`, from the robot's units to the policy's.
@@ -204,8 +248,12 @@ class Policy(nn.Module, ABC):
         """The flow times of one SALT step, one for each uniform draw: by default evenly spaced."""
         return torch.linspace(0.001, 1, len(uniform))
 
+    def training_times(self, uniform: Tensor) -> Tensor:
+        """Times as training draws them, one for each uniform draw."""
+        return self._flow_time(uniform)
+
     def cached_loss(self, encoding: Encoding, target: Tensor, noise: Tensor, time: Tensor) -> Tensor:
-        """The flow-matching loss for a normalised `target`, B × L × A, over a chunk's first L steps.
+        """The family's loss for a normalised `target`, B × L × A, over a chunk's first L steps.
 
         `noise` is n × `noise_shape`, and `time` has n entries in the family's own convention. An encoding
         and target of one observation serve any n. The rest of the chunk is filled with zeros.
@@ -215,7 +263,7 @@ class Policy(nn.Module, ABC):
         padded = nn.functional.pad(target.float(), (0, noise.shape[2] - width, 0, noise.shape[1] - steps))
         noise, time = noise.to(self.device, torch.float32), time.to(self.device, torch.float32)
         errors = self._flow_errors(encoding, padded.expand_as(noise), noise, time)
-        return errors[:, :steps, :width].float().square().mean()
+        return self._penalty(errors[:, :steps, :width].float()).mean()
 
     def loss(
         self,
@@ -225,14 +273,17 @@ class Policy(nn.Module, ABC):
         actions: Tensor,
         *,
         is_pad: Tensor | None = None,
+        stale: Mapping[str, Tensor] | None = None,
         generator: torch.Generator,
     ) -> Tensor:
         """The family's own training loss for `actions`, B × H × A in the robot's units.
 
-        `is_pad`, B × H, marks steps that do not count. The noise and then the flow time are drawn
+        With a history, the actions start at its oldest observation. `is_pad` marks those that do not count,
+        and `stale` each role's samples with an old frame. The noise and then the flow time are drawn
         from `generator`, which is on the CPU so that every device sees the same numbers.
         """
         batch = self.preprocess(frames, state, instructions, actions)
+        self._indicate(batch, stale or {})
         if is_pad is not None:
             batch[f"{ACTION}_is_pad"] = is_pad.to(self.device)
         noise = torch.randn(len(actions), *self.noise_shape, generator=generator)
@@ -251,17 +302,20 @@ class Policy(nn.Module, ABC):
             raise InputError(
                 f"Give a list of {len(state)} instructions, one per state, not {instructions!r}."
             )
-        if state.shape[1:] != (self.state_dim,):
-            raise InputError(f"The state is {tuple(state.shape)}. The policy takes batch × {self.state_dim}.")
+        steps = (self.history,) if self.history > 1 else ()
+        if state.shape[1:] != (*steps, self.state_dim):
+            wanted = " × ".join(map(str, (*steps, self.state_dim)))
+            raise InputError(f"The state is {tuple(state.shape)}. The policy takes batch × {wanted}.")
+        leading = (len(state), *steps, 3)
         batch: dict[str, Any] = {OBS_STATE: state.float(), "task": list(instructions)}
         for role, key in self.inputs.items():
             if role not in frames:
                 raise InputError(f"The policy needs the {role} camera, and got only: {', '.join(frames)}.")
             frame = frames[role]
-            if not frame.is_floating_point() or frame.ndim != 4 or frame.shape[:2] != (len(state), 3):
+            if not frame.is_floating_point() or frame.shape[:-2] != leading:
                 raise InputError(
                     f"The {role} frames are {frame.dtype} of shape {tuple(frame.shape)}. "
-                    f"Give floats in 0..1 of shape ({len(state)}, 3, height, width)."
+                    f"Give floats in 0..1 of shape ({', '.join(map(str, leading))}, height, width)."
                 )
             batch[key] = frame.float()
         if actions is not None:
@@ -294,6 +348,19 @@ class Policy(nn.Module, ABC):
                 module.requires_grad_(name in components)
         for module in self.idle_modules():
             module.requires_grad_(False)
+        if not any(weight.requires_grad for weight in self.parameters()):
+            raise InputError(f"A {self.family} policy has no weights in train={components}. Choose others.")
+
+    def _filled_roles(self) -> list[str]:
+        """In the order in which the model takes its cameras."""
+        roles = {key: role for role, key in self.cameras.items()}
+        return [roles[key] for key in self.config.image_features if key in roles]
+
+    def _indicate(self, batch: dict[str, Any], stale: Mapping[str, Tensor]) -> None:
+        if self.reads_freshness:
+            by_key = {key: stale[role].float() for role, key in self.cameras.items() if role in stale}
+            fresh = torch.zeros(len(batch[OBS_STATE]))
+            batch[STALE] = torch.stack([by_key.get(key, fresh) for key in self.config.image_features], dim=1)
 
     def _check_anchor(self, chunk: Tensor, state: Tensor | None) -> None:
         shapes = {(1, self.state_dim), (len(chunk), self.state_dim)}
@@ -316,8 +383,11 @@ class Policy(nn.Module, ABC):
         """Any further draw comes from `generator`."""
         return self.lerobot(batch, noise=noise, time=time)[0]
 
+    def _penalty(self, errors: Tensor) -> Tensor:
+        return errors.square()
+
     @abstractmethod
-    def _encode(self, batch: dict[str, Any]) -> Encoding: ...
+    def _encode(self, batch: dict[str, Any], override: Override) -> Encoding: ...
 
     @abstractmethod
     def _sample(self, encoding: Any, noise: Tensor) -> Tensor: ...

@@ -26,7 +26,12 @@ FAMILIES = {
     "smolvla": Family("vla_robust.policies.smolvla", "SmolVLA", "smolvla", ("transformers",)),
     "pi05": Family("vla_robust.policies.pi05", "Pi05", "pi", ("transformers",)),
     "groot": Family("vla_robust.policies.groot", "Groot", "groot", ("transformers", "diffusers")),
+    "act": Family("vla_robust.policies.act", "ACT"),
+    "diffusion": Family("vla_robust.policies.diffusion", "Diffusion", "diffusion", ("diffusers",)),
+    "pocket_fresh": Family("vla_robust.policies.freshness", "FreshPocket"),
+    "smolvla_fresh": Family("vla_robust.policies.freshness", "FreshSmolVLA", "smolvla", ("transformers",)),
 }
+FRESH = "_fresh"
 
 
 def family_class(name: str) -> "type[Policy]":
@@ -40,6 +45,17 @@ def family_class(name: str) -> "type[Policy]":
                 f"Install the extra `vla_robust[{family.extra}]`."
             )
     return getattr(import_module(family.module), family.adapter)
+
+
+def with_freshness(name: str) -> str:
+    """The family that adds freshness indicators to this one."""
+    fresh = name.removesuffix(FRESH) + FRESH
+    if fresh not in FAMILIES:
+        raise InputError(
+            f"Freshness indicators exist for pocket and smolvla, and this policy is {name}. "
+            "Leave out delayed.freshness."
+        )
+    return fresh
 
 
 def check_components(components: Collection[str]) -> None:

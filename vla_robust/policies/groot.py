@@ -5,7 +5,9 @@ Its flow runs the other way from SmolVLA's: the noise is at time 0, and the velo
 
 import copy
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +25,11 @@ from transformers.initialization import no_init_weights
 from vla_robust.errors import InputError
 from vla_robust.policies.base import Encoding, Policy
 from vla_robust.policies.contract import Contract
+from vla_robust.policies.dropout import global_draws_from
 from vla_robust.policies.groot_images import smooth_patches
 from vla_robust.policies.groot_layout import read_layout
 from vla_robust.policies.groot_model import build_groot, present_name
+from vla_robust.policies.override import NO_OVERRIDE, Override
 from vla_robust.policies.pipelines import find_step, load_processors
 from vla_robust.policies.processors import SavedProcessor
 from vla_robust.policies.sources import first_line
@@ -45,6 +49,12 @@ class GrootEncoding(Encoding):
     embodiment: Tensor
     fused: Mapping[str, Tensor]
     """Each camera's block of the backbone's output."""
+    merged: Mapping[str, Tensor]
+    """Each camera's tokens, and then those that the vision tower adds to the VLM's first layers."""
+
+    @property
+    def embeddings(self) -> Mapping[str, Tensor]:
+        return self.merged
 
     @property
     def interface_tokens(self) -> Mapping[str, Tensor]:
@@ -186,20 +196,33 @@ class Groot(Policy):
         views = rearrange(rows, "(b view n) d -> view b n d", b=count, view=len(self._views))
         return {role: views[self._views.index(role)] for role in self.cameras}
 
-    def _encode(self, batch: dict[str, Any]) -> GrootEncoding:
-        head, embodiment = self._head, batch["embodiment_id"]
-        with tapped([self._backbone.visual.merger]) as merged:
+    def _encode(self, batch: dict[str, Any], override: Override) -> GrootEncoding:
+        head, embodiment, visual = self._head, batch["embodiment_id"], self._backbone.visual
+        mergers = [visual.merger, *visual.deepstack_merger_list]
+        merged: list[dict[str, Tensor]] = [{} for _ in mergers]
+
+        def hook(place: int, module: nn.Module, inputs: object, rows: Tensor) -> Tensor | None:
+            share = {role: tokens.chunk(len(mergers))[place] for role, tokens in override.replaced.items()}
+            for role, tokens in self._by_role(rows, len(embodiment)).items():
+                merged[place][role] = Override(share).apply(role, tokens)
+            views = [merged[place][role] for role in self._views]
+            return rearrange(views, "view b n d -> (b view n) d") if share else None
+
+        with ExitStack() as hooks:
+            for place, merger in enumerate(mergers):
+                hooks.enter_context(merger.register_forward_hook(partial(hook, place)))
             output = self._backbone(batch)
         fused = self._by_role(output["backbone_features"][output["image_mask"]], len(embodiment))
         output = head.process_backbone_output(output)
         return GrootEncoding(
-            self._by_role(merged[0], len(embodiment)),
+            merged[0],
             output["backbone_features"],
             output["image_mask"],
             output["backbone_attention_mask"],
             head.state_encoder(batch["state"].to(head.dtype), embodiment),
             embodiment,
             fused,
+            {role: torch.cat([each[role] for each in merged], dim=1) for role in self.cameras},
         )
 
     def _velocity(self, encoding: GrootEncoding, actions: Tensor, bucket: Tensor) -> Tensor:
@@ -247,13 +270,10 @@ class Groot(Policy):
             real = nn.functional.pad(~is_pad, (0, target.shape[1] - is_pad.shape[1]))[..., None]
             target, counted = target * real, counted * real
         dropped = torch.rand(len(target), 1, 1, generator=generator) < self._head.state_dropout_prob
-        seed, device = int(torch.randint(2**62, (), generator=generator)), self.device
-        # The dropout layers take no generator, so they get a global one of their own.
-        with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-            _seed_device(device, seed)
-            encoding = self._encode(batch)
+        with global_draws_from(generator, self.device):
+            encoding = self._encode(batch, NO_OVERRIDE)
             if self.training:
-                encoding = replace(encoding, state=encoding.state.masked_fill(dropped.to(device), 0))
+                encoding = replace(encoding, state=encoding.state.masked_fill(dropped.to(self.device), 0))
             errors = self._flow_errors(encoding, target, noise[:, : target.shape[1]], time)
         return (errors.square() * counted).sum() / counted.sum().clamp(min=1)
 
@@ -262,15 +282,6 @@ class Groot(Policy):
 
     def _leftover(self, chunk: Tensor, steps: int, moved: Tensor) -> Tensor:
         return self._layout.action.leftover(chunk, steps, moved)
-
-
-def _seed_device(device: torch.device, seed: int) -> None:
-    """`torch.manual_seed` would reach every other device too."""
-    if device.type == "cpu":
-        torch.default_generator.manual_seed(seed)
-    else:
-        state = torch.Generator(device).manual_seed(seed).get_state()
-        torch.get_device_module(device).set_rng_state(state, device)
 
 
 def _repeatable(preprocessor: Any) -> Any:

@@ -20,6 +20,7 @@ from transformers.initialization import no_init_weights
 from vla_robust.errors import InputError
 from vla_robust.policies.base import Policy
 from vla_robust.policies.contract import Contract
+from vla_robust.policies.override import Override, camera_tokens
 from vla_robust.policies.pipelines import relative_step
 from vla_robust.policies.prefix import Prefix
 from vla_robust.policies.sources import find_policy
@@ -37,6 +38,7 @@ _STAND_INS = {f"{_VLM}.model.language_model.embed_tokens.weight": f"{_VLM}.lm_he
 class Pi05(Policy):
     config_class = PI05Config
     optional_cameras = True
+    maskable = True
     pads_state = True
     batch_size = 4
 
@@ -130,12 +132,12 @@ class Pi05(Policy):
         images = self.lerobot._preprocess_images(batch)
         return *images, batch[OBS_LANGUAGE_TOKENS], batch[OBS_LANGUAGE_ATTENTION_MASK]
 
-    def _encode(self, batch: dict[str, Any]) -> Prefix:
-        with tapped([self._vlm.multi_modal_projector]) as outputs:
-            tokens, present, blocks = self.lerobot.model.embed_prefix(*self._inputs(batch))
-        # The cameras take one call or one each, by the mode. Empty slots come last.
-        filled = (key for key in self.config.image_features if key in batch)
-        seen = dict(zip(filled, torch.cat(outputs).split(len(tokens)), strict=False))
+    def _encode(self, batch: dict[str, Any], override: Override) -> Prefix:
+        roles, (images, kept, *prompt) = self._filled_roles(), self._inputs(batch)
+        for place in map(roles.index, override.masked):
+            kept[place] = torch.zeros_like(kept[place])
+        with camera_tokens(self._vlm.multi_modal_projector, roles, len(images[0]), override) as visual:
+            tokens, present, blocks = self.lerobot.model.embed_prefix(images, kept, *prompt)
         cache: Any = DynamicCache()
         self._both.forward(
             attention_mask=prepare_attention_masks_4d(make_att_2d_masks(present, blocks)),
@@ -144,7 +146,6 @@ class Pi05(Policy):
             inputs_embeds=[tokens, None],
             use_cache=False,  # It is filled all the same, and also under gradient checkpointing.
         )
-        visual = {role: seen[key] for role, key in self.cameras.items()}
         return Prefix(visual, [(layer.keys, layer.values) for layer in cache.layers], present)
 
     def _sample(self, encoding: Prefix, noise: Tensor) -> Tensor:

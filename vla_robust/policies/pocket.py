@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from vla_robust.observation import STATE
 from vla_robust.policies.base import Encoding, Policy
 from vla_robust.policies.builtin.configuration_pocket import PocketConfig
 from vla_robust.policies.builtin.modeling_pocket import Context, PocketPolicy, flow_time
+from vla_robust.policies.override import Override, camera_tokens
 from vla_robust.policies.taps import tapped
 
 
@@ -20,11 +22,13 @@ class PocketEncoding(Encoding):
 
 class Pocket(Policy):
     config_class = PocketConfig
+    model_class: ClassVar[Any] = PocketPolicy
+    maskable = True
     batch_size = 64
 
     @classmethod
     def build(cls, config: Any, *, pretrained_backbone: bool) -> nn.Module:
-        return PocketPolicy(config)
+        return cls.model_class(config)
 
     @property
     def noise_shape(self) -> tuple[int, int]:
@@ -44,11 +48,13 @@ class Pocket(Policy):
                 vision(self.normalise(self.cameras[role], frame.to(self.device)))
         return blocks
 
-    def _encode(self, batch: dict[str, Any]) -> PocketEncoding:
-        with tapped([self.lerobot.model.vision]) as outputs:
-            context = self.lerobot.encode(batch)
-        tokens = dict(zip(self.config.image_features, outputs, strict=True))
-        return PocketEncoding({role: tokens[key] for role, key in self.cameras.items()}, context)
+    def _encode(self, batch: dict[str, Any], override: Override) -> PocketEncoding:
+        roles, count, keep = self._filled_roles(), len(batch[STATE]), None
+        if override.masked:
+            keep = torch.tensor([[role not in override.masked for role in roles]] * count, device=self.device)
+        with camera_tokens(self.lerobot.model.vision, roles, count, override) as tokens:
+            context = self.lerobot.encode(batch, keep)
+        return PocketEncoding(tokens, context)
 
     def _sample(self, encoding: PocketEncoding, noise: Tensor) -> Tensor:
         return self.lerobot.model.sample(encoding.context, noise)

@@ -4,7 +4,7 @@ import contextlib
 import io
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from lerobot.policies.common.flow_matching import euler_integrate
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from vla_robust.errors import InputError
 from vla_robust.policies.base import Policy
+from vla_robust.policies.override import Override, camera_tokens
 from vla_robust.policies.prefix import Prefix
 from vla_robust.policies.sources import first_line
 from vla_robust.policies.taps import tapped
@@ -23,7 +24,9 @@ from vla_robust.policies.taps import tapped
 
 class SmolVLA(Policy):
     config_class = SmolVLAConfig
+    model_class: ClassVar[Any] = SmolVLAPolicy
     optional_cameras = True
+    maskable = True
     pads_state = True
     causal = True
     batch_size = 4
@@ -44,7 +47,7 @@ class SmolVLA(Policy):
         config.load_vlm_weights = pretrained_backbone
         try:
             with contextlib.redirect_stdout(io.StringIO()):  # LeRobot prints as it builds.
-                policy = SmolVLAPolicy(config)
+                policy = cls.model_class(config)
         except OSError as error:
             raise InputError(
                 f"Cannot open SmolVLA's backbone {config.vlm_model_name!r} ({first_line(error)}). Set "
@@ -104,24 +107,24 @@ class SmolVLA(Policy):
                 both.embed_image(image)
         return blocks
 
-    def _encode(self, batch: dict[str, Any]) -> Prefix:
-        model = self.lerobot.model
-        with tapped([model.vlm_with_expert.vlm.model.connector]) as outputs:
+    def _encode(self, batch: dict[str, Any], override: Override) -> Prefix:
+        model, count = self.lerobot.model, len(batch[OBS_LANGUAGE_TOKENS])
+        for role in override.masked:
+            batch[f"{self.cameras[role]}_padding_mask"] = torch.zeros(count, device=self.device)
+        connector = model.vlm_with_expert.vlm.model.connector
+        with camera_tokens(connector, self._filled_roles(), count, override) as visual:
             tokens, present, blocks = model.embed_prefix(
                 *self.lerobot.prepare_images(batch),
                 batch[OBS_LANGUAGE_TOKENS],
                 batch[OBS_LANGUAGE_ATTENTION_MASK],
                 state=self.lerobot.prepare_state(batch),
             )
-        # Empty slots come last.
-        seen = dict(zip((key for key in self.config.image_features if key in batch), outputs, strict=False))
         _, cache = model.vlm_with_expert.forward(
             attention_mask=make_att_2d_masks(present, blocks),
             position_ids=torch.cumsum(present, dim=1) - 1,
             inputs_embeds=[tokens, None],
             use_cache=True,
         )
-        visual = {role: seen[key] for role, key in self.cameras.items()}
         return Prefix(visual, [(layer.keys, layer.values) for layer in cache.layers], present)
 
     def _sample(self, encoding: Prefix, noise: Tensor) -> Tensor:

@@ -23,6 +23,11 @@ def withhold_state(policy: Policy) -> None:
     """
     if state_is_withheld(policy):
         return
+    if policy.reads_freshness:
+        raise InputError(
+            "A policy with freshness indicators needs the state, by which LeRobot's loops tell a frozen "
+            "camera from a resting arm. Leave out withhold_state."
+        )
     steps = list(policy.preprocessor.steps)
     places = [place for place, step in enumerate(steps) if _registered_name(step) in _STATE_KEYS]
     if not places:

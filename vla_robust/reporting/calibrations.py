@@ -17,6 +17,11 @@ def describe_calibration(described: Mapping[str, Any]) -> str:
             f"{gate['false_alarm_rate']:.0%} [{low:.0%}, {high:.0%}]: it opens in {gate['false_alarms']} "
             f"of {gate['episodes']} episodes that were held out from its fit."
         )
+    for name, figures in described["figures"].items():
+        if "successful_episodes" in figures:
+            text += (
+                f" The threshold of {name} comes from the {figures['successful_episodes']} that succeeded."
+            )
     return text
 
 

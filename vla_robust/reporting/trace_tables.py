@@ -41,6 +41,23 @@ def trace_tables(summary: _Entry) -> list[Table]:
             },
         ),
         _table(
+            "alarms",
+            "Episodes with an alarm, in %, with 95% Wilson intervals. Early and caught are shares of those "
+            "whose fault began. Delays are in replans. The AUROC compares peak scores with clean episodes'.",
+            traces["alarms"],
+            {
+                "Name": lambda entry: entry["name"],
+                "Alarm": _rate(""),
+                "Early": _share("early"),
+                "Caught": _share("caught"),
+                "Median delay": _size("delay"),
+                "Longest delay": _size("longest_delay"),
+                "Failures": _count("failures"),
+                "Failures with an alarm": _share("failures_alarmed"),
+                "AUROC": _size("auroc", 2),
+            },
+        ),
+        _table(
             "updates",
             "Replans with an update, in %. An update that was not finite is rolled back, and counted apart.",
             traces["updates"],

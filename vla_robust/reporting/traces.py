@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from vla_robust.metrics.statistics import wilson
+from vla_robust.reporting.alarms import ALARM, describe_alarms
 from vla_robust.reporting.calibrations import gate_figures
 from vla_robust.reporting.replans import Replans, Traced, mean, quantile
 from vla_robust.reporting.study import Arm, Condition, Study
@@ -16,7 +17,7 @@ _UPDATED = ("updated", "actmad_updated")
 _ROLLED_BACK = ("rolled_back", "actmad_rolled_back")
 _DISTANCES = ("distance_before", "distance_after")
 _SHOWN_ELSEWHERE = {"latency", "gate_open", "gate_threshold", *_UPDATED, *_ROLLED_BACK}
-_KINDS = ("false_alarms", "gate_timing", "updates", "values", "diagnostic", "curves")
+_KINDS = ("false_alarms", "gate_timing", "alarms", "updates", "values", "diagnostic", "curves")
 _Entry = dict[str, Any]
 
 
@@ -32,12 +33,16 @@ def describe_traces(study: Study, baseline: Arm) -> dict[str, Any]:
         }
         if alarms := _false_alarms(own):
             found["false_alarms"].append({"arm": arm.label} | alarms)
+        clean = next((Replans(episodes) for condition, episodes in own.items() if condition.clean), None)
         for conditions in _alone_then_pooled(list(own)):
             replans = Replans([episode for condition in conditions for episode in own[condition]])
             labels = [condition.label for condition in conditions]
             place: _Entry = {"arm": arm.label, "fault": labels[0]}
             if len(conditions) > 1:
                 place |= {"fault": None, "faults": labels}
+            else:
+                control = None if conditions[0].clean else clean
+                found["alarms"] += [place | entry for entry in describe_alarms(replans, control)]
             for kind, entry in _entries(replans, conditions):
                 found[kind].append(place | entry)
             if "latency" in replans.names:
@@ -86,6 +91,8 @@ def _entries(replans: Replans, conditions: Sequence[Condition]) -> Iterator[tupl
     if len(conditions) > 1:
         return
     names = [name for name in replans.names if name not in _SHOWN_ELSEWHERE]
+    thresholds = {name.removesuffix(ALARM) + "_threshold" for name in names if name.endswith(ALARM)}
+    names = [name for name in names if not name.endswith(ALARM) and name not in thresholds]
     if diagnostic := _diagnostic(replans):
         yield "diagnostic", diagnostic
         names = [name for name in names if name not in _DISTANCES]

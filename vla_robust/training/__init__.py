@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from vla_robust.training.mixture import TrainingFault
     from vla_robust.training.module import FinetuneModule
     from vla_robust.training.one_shot import OneShotModule
+    from vla_robust.training.patch_defence import PatchDefenceModule, dataset_patch
     from vla_robust.training.run import check_training, train
     from vla_robust.training.settings import TrainingSettings
 
@@ -23,9 +24,11 @@ __all__ = [
     "Demonstrations",
     "FinetuneModule",
     "OneShotModule",
+    "PatchDefenceModule",
     "TrainingFault",
     "TrainingSettings",
     "check_training",
+    "dataset_patch",
     "train",
 ]
 
@@ -38,9 +41,11 @@ _MODULES = {
     "Demonstrations": "data",
     "FinetuneModule": "module",
     "OneShotModule": "one_shot",
+    "PatchDefenceModule": "patch_defence",
     "TrainingFault": "mixture",
     "TrainingSettings": "settings",
     "check_training": "run",
+    "dataset_patch": "patch_defence",
     "train": "run",
 }
 

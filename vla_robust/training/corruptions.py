@@ -67,6 +67,10 @@ def _check(fault: Fault, cameras: Collection[str]) -> None:
         problem = f"is {CLEAN}. Leave it out: the samples that no fault takes are clean"
     elif fault.shift != NO_SHIFT:
         problem = "changes the scene, which stored frames cannot show. Record demonstrations of it instead"
+    elif fault.needs_policy:
+        problem = (
+            "is an attack on a running policy. Leave it out; recipe=patch_defence trains against a patch"
+        )
     elif any(isinstance(effect, Delay | Freeze) for effect in fault.effects):
         problem = "needs earlier frames. Leave it out, and set delayed.probability"
     elif fault.schedule != parse_schedule(_ALWAYS):

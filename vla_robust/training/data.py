@@ -65,7 +65,7 @@ class Demonstrations(LightningDataModule):
         self.in_memory = pixels * metadata.total_frames <= memory_gb * 1e9
         self.workers = 0 if self.in_memory else workers
         self._keys = {policy.inputs[role]: key for role, key in self.cameras.items()}
-        self._chunk_size = policy.chunk_size
+        self._chunk_size, self._history = policy.chunk_size, policy.history
         self.inputs = dict(policy.inputs)
 
     @cached_property
@@ -73,7 +73,7 @@ class Demonstrations(LightningDataModule):
         """Indexed by a tensor of frame numbers, it gives their batch."""
         self.source.fetch()
         reader = MemorySamples if self.in_memory else DiskSamples
-        return reader(self.source.metadata, self._keys, self._chunk_size)
+        return reader(self.source.metadata, self._keys, self._chunk_size, self._history)
 
     def train_dataloader(self) -> "Epoch":
         if self.trainer is None:

@@ -66,20 +66,33 @@ class FinetuneModule(LightningModule):
         """Role to how many frames late it is in each sample, of the `part`-th batch of an optimizer step."""
         return self.mixture.lags(samples, keyed_rng(*self._key(step, part), "degrade"))
 
+    def loss(self, frames: dict[str, Tensor], batch: Batch, draw: tuple[int, ...]) -> Tensor:
+        """For the degraded `frames` of `batch`. `draw` is the key of the step's random numbers."""
+        lags = self.mixture.lags(len(batch[ACTION]), keyed_rng(*draw, "degrade"))
+        return self.policy.loss(
+            frames,
+            self.state(batch),
+            batch["task"],
+            batch[ACTION],
+            is_pad=batch.get(IS_PAD),
+            stale={role: torch.from_numpy(lag > 0) for role, lag in lags.items()},
+            generator=torch.Generator().manual_seed(keyed_seed(*draw, "flow")),
+        )
+
+    def state(self, batch: Batch) -> Tensor:
+        return batch[OBS_STATE].flatten(1) if self.policy.history == 1 else batch[OBS_STATE]
+
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         part = batch_index % self.trainer.accumulate_grad_batches
         draw = self._key(self.global_step, part)
         self._check_shapes(batch)
         lags = {} if LAGGED in batch else self.lags(len(batch[ACTION]), self.global_step, part)
-        frames = self.degrade(self._frames(batch, lags), keyed_rng(*draw, "degrade"))
-        loss = self.policy.loss(
-            frames,
-            batch[OBS_STATE].flatten(1),
-            batch["task"],
-            batch[ACTION],
-            is_pad=batch.get(IS_PAD),
-            generator=torch.Generator().manual_seed(keyed_seed(*draw, "flow")),
-        )
+        # Each step of a history gets the same draws, so that a sample's fault lasts through it.
+        steps = [self.degrade(frames, keyed_rng(*draw, "degrade")) for frames in self._frames(batch, lags)]
+        frames = steps[0]
+        if len(steps) > 1:
+            frames = {role: torch.stack([step[role] for step in steps], dim=1) for role in frames}
+        loss = self.loss(frames, batch, draw)
         if not torch.isfinite(loss):
             raise InputError(
                 f"The loss is {loss.item()} at step {self.global_step + 1}, so training stopped. Lower "
@@ -105,6 +118,8 @@ class FinetuneModule(LightningModule):
             lines.append(f"  {name:<7}{f'{trained:,}' if trained else 'frozen: 0'} of {total:,} parameters")
         if state_is_withheld(self.policy):
             lines.append("The robot's state is withheld.")
+        if self.policy.reads_freshness:
+            lines.append("The policy is told which cameras are late.")
         return "\n".join([*lines, *self.mixture.describe()])
 
     def configure_optimizers(self) -> Any:
@@ -143,32 +158,35 @@ class FinetuneModule(LightningModule):
     def _key(self, step: int, part: int) -> tuple[int, ...]:
         return self.seed, step, part, self.global_rank
 
-    def _frames(self, batch: Batch, lags: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+    def _frames(self, batch: Batch, lags: Mapping[str, np.ndarray]) -> list[dict[str, Tensor]]:
+        """For each step of the policy's history, oldest first."""
         keys = [key for key, value in batch.items() if isinstance(value, Tensor) and value.ndim >= 4]
-        frames = {}
+        steps: list[dict[str, Tensor]] = [{} for _ in range(self.policy.history)]
         for role, key in match_cameras(self.policy.inputs, keys, self.cameras, setting="cameras").items():
-            frame = self._older(batch[key], key, lags[role]) if role in lags else batch[key].squeeze(1)
-            frame = frame.contiguous(memory_format=torch.channels_last)
-            frames[role] = frame.float().div_(255) if frame.dtype == torch.uint8 else frame
-        return frames
-
-    def _older(self, window: Tensor, key: str, lags: np.ndarray) -> Tensor:
-        """Pick from each sample's recent frames, for a loader that did not read the older frame itself."""
-        history = self.mixture.history
-        if window.ndim != 5 or window.shape[1] != history + 1:
-            raise InputError(
-                f"The batch's {key} is {tuple(window.shape)}, but delays need each sample's last "
-                f"{history + 1} frames. Use `Demonstrations`, or add {key!r}: [i / fps for i in "
-                f"range(-{history}, 1)] to the dataset's delta_timestamps."
-            )
-        return window[torch.arange(len(window)), torch.from_numpy(history - lags)]
+            window = batch[key] if batch[key].ndim == 5 else batch[key][:, None]
+            spare = self.mixture.history if role in lags else 0
+            if window.shape[1] != (needed := spare + len(steps)):
+                raise InputError(
+                    f"The batch's {key} is {tuple(batch[key].shape)}, but "
+                    f"{'delays need' if spare else 'the policy needs'} each sample's last {needed} frames. "
+                    f"Use `Demonstrations`, or add {key!r}: [i / fps for i in range({1 - needed}, 1)] to the "
+                    "dataset's delta_timestamps."
+                )
+            for place, step in enumerate(steps):
+                frame = window[:, place]
+                if spare:  # The loader did not read the older frame itself.
+                    frame = window[torch.arange(len(window)), torch.from_numpy(spare - lags[role] + place)]
+                frame = frame.contiguous(memory_format=torch.channels_last)
+                step[role] = frame.float().div_(255) if frame.dtype == torch.uint8 else frame
+        return steps
 
     def _check_shapes(self, batch: Batch) -> None:
-        chunk = (self.policy.chunk_size, self.policy.action_dim)
-        if batch[ACTION].shape[1:] != chunk:
+        first, end = 1 - self.policy.history, self.policy.chunk_size
+        if batch[ACTION].shape[1:] != (chunk := (end - first, self.policy.action_dim)):
+            span = f"{first}, {end}" if first else end
             raise InputError(
                 f"The batch's actions are {tuple(batch[ACTION].shape)}, but the policy needs B × {chunk}. "
-                f"Open the dataset with delta_timestamps={{'action': [i / fps for i in range({chunk[0]})]}}."
+                f"Open the dataset with delta_timestamps={{'action': [i / fps for i in range({span})]}}."
             )
 
 

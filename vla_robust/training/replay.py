@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -45,7 +46,11 @@ def _observations(
         for index, instruction in enumerate(batch["task"]):
             tick()
             frames = {
-                role: rearrange(batch[key][index], "c h w -> h w c").numpy()
+                role: rearrange(batch[key][index], "... c h w -> (...) h w c").numpy()
                 for role, key in calibrator.policy.inputs.items()
             }
-            yield Observation(batch[STATE][index].numpy(), frames, instruction)
+            *earlier, now = (
+                Observation(state.numpy(), {role: frames[role][step] for role in frames}, instruction)
+                for step, state in enumerate(torch.atleast_2d(batch[STATE][index]))
+            )
+            yield replace(now, earlier=tuple(earlier))

@@ -6,9 +6,12 @@ import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from lerobot.utils.constants import ACTION, OBS_STATE
 from lightning import Callback, Trainer
 from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
@@ -16,9 +19,11 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from vla_robust.errors import InputError
+from vla_robust.faults.attacks import read_patch, write_patch
 from vla_robust.policies.base import Policy
 from vla_robust.policies.cameras import match_cameras
 from vla_robust.policies.export import export_policy
+from vla_robust.policies.families import with_freshness
 from vla_robust.policies.info import PolicyInfo, check_compatible, describe_policy
 from vla_robust.policies.loading import load_policy
 from vla_robust.policies.lora import require_peft
@@ -30,6 +35,7 @@ from vla_robust.training.data import Demonstrations
 from vla_robust.training.delayed import Delay
 from vla_robust.training.mixture import TrainingFault
 from vla_robust.training.module import FinetuneModule
+from vla_robust.training.patch_defence import PatchDefenceModule, dataset_patch
 from vla_robust.training.progress import StepProgress
 from vla_robust.training.saving import ExportEarly, SaveState
 from vla_robust.training.settings import TrainingSettings
@@ -38,6 +44,7 @@ from vla_robust.training.source import DatasetSource, open_dataset
 EXPORT = "policy"
 EARLY_EXPORT = "policy_early"
 STATE = "resume.ckpt"
+PATCH = "patch.png"
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,8 @@ def check_settings(settings: TrainingSettings, policy: str | Path | None) -> Non
             f"scratch.family={settings.scratch.family} starts a new policy, so policy={policy} would be "
             "ignored. Leave one of them out."
         )
+    if settings.delayed.freshness:
+        with_freshness(settings.scratch.family or describe_policy(policy, settings.cameras).family)
 
 
 def check_training(
@@ -131,10 +140,10 @@ def train(
     model = _starting_policy(settings, plan)
     if settings.withhold_state:
         withhold_state(model)
-    options: dict[str, Any] = {
-        name: getattr(settings, name) for name in ("train", "optimizer", "lora", "seed")
-    }
-    module = module_class(model, faults=training_faults(settings, model.cameras), **options)
+    if settings.delayed.freshness:
+        from vla_robust.policies.freshness import add_freshness
+
+        model = add_freshness(model)
     demonstrations = Demonstrations(
         plan.dataset,
         model,
@@ -144,12 +153,29 @@ def train(
         memory_gb=settings.trainer.memory_gb,
         workers=settings.trainer.workers,
     )
+    if settings.patch.weight is not None:
+        patch = _patch(settings, model, demonstrations, output / PATCH)
+        module_class = partial(PatchDefenceModule, patch=patch, weight=settings.patch.weight)
+    options: dict[str, Any] = {
+        name: getattr(settings, name) for name in ("train", "optimizer", "lora", "seed")
+    }
+    module = module_class(model, faults=training_faults(settings, model.cameras), **options)
     with _quiet_lightning():
         trainer = _trainer(settings, output, loggers)
         trainer.fit(module, demonstrations, ckpt_path=state if state.exists() else None, weights_only=True)
     export_policy(model, output / EXPORT)
     state.unlink(missing_ok=True)
     return output / EXPORT
+
+
+def _patch(settings: TrainingSettings, policy: Policy, data: Demonstrations, file: Path) -> np.ndarray:
+    if not file.exists():
+        print(f"Optimising the patch to train against, into {file}.", flush=True)
+        policy.to(_accelerator(settings), torch.float32)
+        given = {name: getattr(settings.patch, name) for name in ("iterations", "rate")}
+        given = {name: value for name, value in given.items() if value is not None}
+        write_patch(dataset_patch(policy, data, seed=settings.seed, **given), file)
+    return read_patch(file)
 
 
 def _new_policys_cameras(settings: TrainingSettings) -> dict[str, str]:

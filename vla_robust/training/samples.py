@@ -26,7 +26,10 @@ LAGGED = "lagged"
 """A key of the batches whose late cameras already show their older frames."""
 
 Batch = dict[str, Any]
-"""As LeRobot's: frames B × 3 × height × width, the state, actions B × H × A, their padding and the tasks."""
+"""As LeRobot's: frames B × 3 × height × width, the state, actions B × H × A, their padding and the tasks.
+
+With a history T above 1, frames and state have an axis of T after B, and the actions start T − 1 steps back.
+"""
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Request:
 class Samples(Dataset, ABC):
     """All but the frames is read at once. `cameras` maps a batch's keys to the dataset's."""
 
-    def __init__(self, metadata: Any, cameras: Mapping[str, str], chunk_size: int) -> None:
+    def __init__(self, metadata: Any, cameras: Mapping[str, str], chunk_size: int, history: int = 1) -> None:
         columns = read_columns(metadata)
         self._cameras = dict(cameras)
         self._episodes = episodes = columns["episode_index"]
@@ -51,17 +54,22 @@ class Samples(Dataset, ABC):
         self._first = torch.tensor(np.searchsorted(episodes, episodes, side="left"))
         self._last = torch.tensor(np.searchsorted(episodes, episodes, side="right") - 1)
         self._tasks = np.array([*map(str, metadata.tasks.index)], dtype=object)[columns["task_index"]]
-        self._offsets = torch.arange(chunk_size)
+        self._offsets, self._history = torch.arange(1 - history, chunk_size), history
 
     def __getitem__(self, request: Tensor | Request) -> Batch:
         rows, lags = (request.rows, request.lags) if isinstance(request, Request) else (request, {})
-        shown = {name: torch.maximum(rows - lags.get(name, 0), self._first[rows]) for name in self._cameras}
-        steps, last = rows[:, None] + self._offsets, self._last[rows, None]
+        steps, first, last = rows[:, None] + self._offsets, self._first[rows, None], self._last[rows, None]
+
+        def seen(lag: Tensor | int = 0) -> Tensor:
+            recent = (rows - lag)[:, None] + self._offsets[: self._history]
+            return torch.maximum(recent, first).squeeze(1)
+
+        frames = self._read({name: seen(lags.get(name, 0)).flatten() for name in self._cameras})
         return {
-            **self._read(shown),
-            OBS_STATE: self._state[rows],
-            ACTION: self._actions[torch.minimum(steps, last)],
-            IS_PAD: steps > last,
+            **{name: each.unflatten(0, seen().shape) for name, each in frames.items()},
+            OBS_STATE: self._state[seen()],
+            ACTION: self._actions[steps.clamp(first, last)],
+            IS_PAD: (steps < first) | (steps > last),
             "task": self._tasks[rows.numpy()].tolist(),
             **({LAGGED: True} if lags else {}),
         }
@@ -74,8 +82,8 @@ class Samples(Dataset, ABC):
 class MemorySamples(Samples):
     """Everything decoded once."""
 
-    def __init__(self, metadata: Any, cameras: Mapping[str, str], chunk_size: int) -> None:
-        super().__init__(metadata, cameras, chunk_size)
+    def __init__(self, metadata: Any, cameras: Mapping[str, str], chunk_size: int, history: int = 1) -> None:
+        super().__init__(metadata, cameras, chunk_size, history)
 
         def decode(key: str) -> Tensor:
             if key in metadata.video_keys:
@@ -92,8 +100,8 @@ class MemorySamples(Samples):
 class DiskSamples(Samples):
     """Only the frames that a batch shows are decoded. By PyAV: LeRobot's default decoder needs FFmpeg."""
 
-    def __init__(self, metadata: Any, cameras: Mapping[str, str], chunk_size: int) -> None:
-        super().__init__(metadata, cameras, chunk_size)
+    def __init__(self, metadata: Any, cameras: Mapping[str, str], chunk_size: int, history: int = 1) -> None:
+        super().__init__(metadata, cameras, chunk_size, history)
         self._dataset = LeRobotDataset(metadata.repo_id, metadata.root, video_backend="pyav")
         self._images = {
             key: self._dataset.select_columns(key)

@@ -136,6 +136,8 @@ class DelayedSettings:
     """The shortest and the longest delay, in the dataset's frames."""
     cameras: list[str] | None = None
     """The roles that can lag, each equally often. Unset, all of the policy's."""
+    freshness: bool = field(default=False, metadata=OPTIONAL)
+    """Tell the policy which cameras are late, through a new input."""
 
     def __post_init__(self) -> None:
         check_range("delayed.probability", self.probability, 0, 1)
@@ -172,6 +174,24 @@ def _default(setting: Field) -> Any:
 
 
 @dataclass
+class PatchSettings:
+    weight: float | None = None
+    """Of the distance between patched and clean embeddings. Unset, no frame is patched."""
+    iterations: int | None = None
+    rate: float | None = None
+    """The patch's optimisation. Unset, as for the fault `patch`."""
+
+    def __post_init__(self) -> None:
+        check_range("patch.weight", self.weight, 0)
+        check_range("patch.iterations", self.iterations, 0, 100_000)
+        check_range("patch.rate", self.rate, 0, 1)
+        if self.weight is None and (self.iterations, self.rate) != (None, None):
+            raise InputError(
+                "The patch settings have no effect without patch.weight. Use recipe=patch_defence."
+            )
+
+
+@dataclass
 class ScratchSettings:
     family: str | None = None
     """Start a new policy of this family, in place of loading one."""
@@ -197,6 +217,7 @@ class TrainingSettings:
     blackout: BlackoutSettings = field(default_factory=BlackoutSettings)
     delayed: DelayedSettings = field(default_factory=DelayedSettings, metadata=OPTIONAL)
     corruptions: CorruptionSettings = field(default_factory=CorruptionSettings, metadata=OPTIONAL)
+    patch: PatchSettings = field(default_factory=PatchSettings, metadata=OPTIONAL)
     withhold_state: bool = field(default=False, metadata=OPTIONAL)
     """Train without proprioception. The state then stays withheld, in the export and its fine-tunes."""
     scratch: ScratchSettings = field(default_factory=ScratchSettings)
@@ -213,6 +234,13 @@ class TrainingSettings:
         check_shares(
             [(name, getattr(self, name).probability) for name in ("blackout", "delayed", "corruptions")]
         )
+        if self.delayed.freshness and ("vlm" not in self.train or self.withhold_state):
+            raise InputError(
+                "delayed.freshness trains a projection in the component vlm, and its detector needs the "
+                "robot's state. Keep vlm in `train`, and leave out withhold_state."
+            )
+        if self.patch.weight is not None and self.scratch.family:
+            raise InputError("A patch is optimised against a trained policy. Leave out scratch.family.")
         check_range("early_step", self.early_step, 1)
         if self.early_step is not None and self.early_step > self.trainer.max_steps:
             raise InputError(
@@ -220,7 +248,9 @@ class TrainingSettings:
                 "Lower it, or set early_step=null."
             )
         # π0.5 and GR00T start from all the weights of their base models.
-        if self.scratch.family in ("pocket", "smolvla") and (self.lora.rank or "expert" not in self.train):
+        if self.scratch.family not in (None, "pi05", "groot") and (
+            self.lora.rank or "expert" not in self.train
+        ):
             raise InputError(
                 "A new policy's expert is random, so it must train in full. "
                 "Set lora.rank=0, and keep expert in `train`."

@@ -32,7 +32,7 @@ class PocketModel(nn.Module):
 
     def __init__(self, config: PocketConfig) -> None:
         super().__init__()
-        self.num_steps, self.use_state = config.num_steps, config.use_state
+        self.num_steps = config.num_steps
         cameras = len(config.image_features)
         (state_dim,), (action_dim,) = config.robot_state_feature.shape, config.action_feature.shape
         self.vision = Vision(config.image_size, config.vision_width, config.vision_layers)
@@ -43,7 +43,6 @@ class PocketModel(nn.Module):
         self, tokens: Sequence[Tensor], state: Tensor, instructions: Sequence[str], keep: Tensor | None = None
     ) -> Context:
         """`tokens` holds `self.vision(frames)` for each camera, in the order of `config.image_features`."""
-        state = state if self.use_state else torch.zeros_like(state)
         return Context(*self.fusion(tokens, state, instructions, keep))
 
     def sample(self, context: Context, noise: Tensor) -> Tensor:
@@ -76,10 +75,13 @@ class PocketPolicy(PreTrainedPolicy):
     def get_optim_params(self) -> Iterator[nn.Parameter]:
         return self.parameters()
 
-    def encode(self, batch: dict[str, Any]) -> Context:
+    def prepare_state(self, batch: dict[str, Any]) -> Tensor:
+        return batch[OBS_STATE] if self.config.use_state else torch.zeros_like(batch[OBS_STATE])
+
+    def encode(self, batch: dict[str, Any], keep: Tensor | None = None) -> Context:
         tokens = [self.model.vision(batch[key]) for key in self.config.image_features]
         instructions = [batch["task"]] if isinstance(batch["task"], str) else batch["task"]
-        return self.model.encode(tokens, batch[OBS_STATE], instructions)
+        return self.model.encode(tokens, self.prepare_state(batch), instructions, keep)
 
     def forward(
         self, batch: dict[str, Any], noise: Tensor | None = None, time: Tensor | None = None

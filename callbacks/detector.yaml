@@ -1,0 +1,2 @@
+# Reports black and frozen cameras, and changes nothing.
+- callback: vla_robust.callbacks:CameraDetector

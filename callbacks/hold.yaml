@@ -1,0 +1,2 @@
+# Keeps the arm still while a camera is black or frozen.
+- callback: vla_robust.callbacks:Hold

@@ -1,0 +1,2 @@
+# Leaves a black or frozen camera out.
+- callback: vla_robust.callbacks:MaskCamera

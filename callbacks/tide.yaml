@@ -1,0 +1,2 @@
+# Rewind-IL's monitor of consecutive chunks.
+- callback: vla_robust.callbacks:TIDE

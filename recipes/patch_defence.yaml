@@ -1,0 +1,10 @@
+# @package _global_
+# Encoder fine-tuning against a patch, the comparison defence of Median Temporal Ensembling (arXiv 2609.27167).
+# ${if_builtin:A,B} is our A for the built-in policy, and the paper's B for every other.
+name: patch_defence
+train: [vision]
+patch:
+  weight: 1.0
+trainer:
+  max_steps: ${if_builtin:500,3000}
+faults: [clean, patch]

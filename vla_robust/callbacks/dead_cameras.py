@@ -1,0 +1,129 @@
+"""The detector of black and frozen cameras as a method, and three responses to it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from vla_robust.control import Controller, Method, Replan, Statistic
+from vla_robust.control.replan import normalised_states
+from vla_robust.errors import InputError, unknown
+from vla_robust.faults.numbers import real_number
+from vla_robust.liveness import DARKNESS, FLATNESS, MOTION, Liveness
+from vla_robust.observation import Observation
+from vla_robust.policies import Policy, PolicyInfo
+from vla_robust.policies.families import family_class
+
+
+class CameraDetector(Method):
+    """Traces `<role>_alarm` while a camera is black or frozen. A subclass responds.
+
+    Args:
+        cameras: the roles to watch. None means all of the policy's.
+        darkness, flatness, motion: as for `vla_robust.liveness.Liveness`.
+    """
+
+    def __init__(
+        self,
+        *,
+        cameras: Sequence[str] | None = None,
+        darkness: float = DARKNESS,
+        flatness: float = FLATNESS,
+        motion: float = MOTION,
+    ) -> None:
+        if cameras is not None and (isinstance(cameras, str) or not cameras):
+            raise InputError(f"cameras={cameras!r} is not a list of roles. Give one such as [wrist].")
+        self.cameras = None if cameras is None else list(cameras)
+        self.darkness = real_number("darkness", darkness, 0, 255)
+        self.flatness = real_number("flatness", flatness, 0, 255)
+        self.motion = real_number("motion", motion, 0, 100)
+
+    def respond(self, controller: Controller, dead: Sequence[str]) -> None:
+        """Called at each replan at which these cameras are dead."""
+
+    def check_policy(self, policy: Policy | PolicyInfo, executed_steps: int) -> None:
+        for role in self.cameras or ():
+            if role not in policy.cameras:
+                raise unknown("camera role to watch", role, policy.cameras)
+
+    def on_episode_start(self, controller: Controller) -> None:
+        normalise = partial(normalised_states, controller.policy)
+        self._liveness = Liveness(normalise, self.darkness, self.flatness, self.motion)
+
+    def on_frames(self, controller: Controller, observation: Observation) -> None:
+        roles = self.cameras or list(controller.policy.cameras)
+        dead = self._liveness.dead({role: observation.frames[role] for role in roles}, observation.state)
+        controller.trace |= {f"{role}_alarm": role in dead for role in roles}
+        if dead:
+            self.respond(controller, list(dead))
+
+    def on_episode_end(self, controller: Controller) -> None:
+        vars(self).pop("_liveness", None)
+
+
+class MeanEmbeddings(Statistic):
+    """Each camera's embeddings, averaged token by token over all nominal replans."""
+
+    name = "mean_embeddings"
+    tasks = None
+
+    def __init__(self) -> None:
+        self._sums: dict[str, Tensor] = {}
+        self._frames = 0
+
+    def on_replan(self, controller: Controller, replan: Replan) -> None:
+        for role, tokens in replan.encoding.embeddings.items():
+            self._sums[role] = self._sums.get(role, 0) + tokens[0].cpu().double()
+        self._frames += 1
+
+    def result(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        means = {role: (total / self._frames).float() for role, total in self._sums.items()}
+        return means, {"frames": self._frames}
+
+
+class MeanEmbedding(CameraDetector):
+    """Puts a dead camera's nominal mean in place of its tokens ("Blackout vs. Freeze", section 4.2)."""
+
+    def needs_statistics(self) -> tuple[type[Statistic], ...]:
+        return (MeanEmbeddings,)
+
+    def respond(self, controller: Controller, dead: Sequence[str]) -> None:
+        assert controller.calibration
+        means = {role: controller.calibration[MeanEmbeddings][role] for role in dead}
+        controller.override = replace(controller.override, replaced={**controller.override.replaced, **means})
+
+
+class MaskCamera(CameraDetector):
+    """Lets nothing attend to a dead camera (appendix G.2 there, where an oracle names the camera)."""
+
+    def check_policy(self, policy: Policy | PolicyInfo, executed_steps: int) -> None:
+        super().check_policy(policy, executed_steps)
+        if not family_class(policy.family).maskable:
+            raise InputError(
+                f"A {policy.family} policy cannot leave a camera out exactly. Use `mean_embedding` or `hold`."
+            )
+
+    def respond(self, controller: Controller, dead: Sequence[str]) -> None:
+        controller.override = replace(controller.override, masked=controller.override.masked | {*dead})
+
+
+class Hold(CameraDetector):
+    """Stops the arm and keeps its grip while a camera is dead. It then goes on with a new chunk."""
+
+    def on_episode_start(self, controller: Controller) -> None:
+        if controller.actuation is None:
+            raise InputError(
+                "Hold must know which actions keep this robot still: zeros would send a position-controlled "
+                "arm to its origin. Give the Controller `actuation=Actuation(...)`."
+            )
+        controller.actuation.check(controller.policy.action_dim, controller.policy.state_dim)
+        super().on_episode_start(controller)
+
+    def on_frames(self, controller: Controller, observation: Observation) -> None:
+        super().on_frames(controller, observation)
+        controller.trace["held"] = controller.holding
+
+    def respond(self, controller: Controller, dead: Sequence[str]) -> None:
+        controller.holding = True

@@ -1,0 +1,115 @@
+"""The pixel attacks of Median Temporal Ensembling. All that they know of a policy is a gradient."""
+
+import hashlib
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from vla_robust.errors import InputError
+from vla_robust.faults.effects import Effect, Feed
+from vla_robust.seeding import keyed_rng
+
+Pixels = Mapping[str, np.ndarray]
+"""Role to a query's frames, oldest first: T × height × width × 3."""
+Gradient = Callable[[Pixels, np.random.Generator], Pixels]
+"""Of the loss that an attack raises, at frames in 0..1."""
+
+PATCH_SHARE = 0.05
+PATCH_ITERATIONS, PATCH_RATE = 400, 5e-3
+
+
+@dataclass(frozen=True)
+class PGD(Effect):
+    """It needs the whole query, so `FaultRun.attack` does the work, after every other effect."""
+
+    iterations: int = 50
+    epsilon: float = 0.03
+
+    def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
+        return frame.copy()
+
+
+def ascend(
+    frames: Pixels,
+    roles: Collection[str],
+    gradient: Gradient,
+    epsilon: float,
+    iterations: int,
+    rng: np.random.Generator,
+) -> dict[str, np.ndarray]:
+    """Signed steps of 2.5 ε / iterations from a random start, within the whole grey levels that ε allows."""
+    radius = math.floor(255 * epsilon)
+    clean = {role: frames[role].astype(np.float32) for role in roles}
+
+    def confined(role: str, moved: np.ndarray) -> np.ndarray:
+        return moved.clip(clean[role] - radius, clean[role] + radius).clip(0, 255).astype(np.float32)
+
+    now = {
+        role: confined(role, each + rng.uniform(-radius, radius, each.shape)) for role, each in clean.items()
+    }
+    for _ in range(iterations):
+        slopes = gradient({role: each / 255 for role, each in now.items()}, rng)
+        now = {
+            role: confined(role, now[role] + 2.5 * radius / iterations * np.sign(slopes[role]))
+            for role in now
+        }
+    return dict(frames) | {role: np.rint(each).astype(np.uint8) for role, each in now.items()}
+
+
+@dataclass(frozen=True)
+class Patch(Effect):
+    """A square that covers `PATCH_SHARE` of the frame, at a random place where it stays for the episode.
+
+    Without `pixels` it has yet to be optimised, by `iterations` signed steps of `rate`.
+    """
+
+    iterations: int = PATCH_ITERATIONS
+    rate: float = PATCH_RATE
+    pixels: np.ndarray | None = field(default=None, compare=False)
+
+    def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
+        if self.pixels is None:
+            raise RuntimeError("The patch has not been optimised for a policy.")
+        rows, columns = patch_place(frame.shape[:2], keyed_rng(*feed.key, "patch", self.camera))
+        shown, side = frame.copy(), patch_side(frame.shape[:2])
+        shown[rows, columns] = cv2.resize(self.pixels, (side, side), interpolation=cv2.INTER_AREA)
+        return shown
+
+    def settings(self) -> dict[str, Any]:
+        settings = super().settings()
+        pixels = settings.pop("pixels")
+        return (
+            settings if pixels is None else settings | {"image": hashlib.sha256(pixels.tobytes()).hexdigest()}
+        )
+
+
+def patch_side(size: tuple[int, ...]) -> int:
+    return min(*size, max(1, round(math.sqrt(PATCH_SHARE * math.prod(size)))))
+
+
+def patch_place(size: tuple[int, ...], rng: np.random.Generator) -> tuple[slice, slice]:
+    """Rows and columns, anywhere within a frame of this height and width."""
+    side = patch_side(size)
+    top, left = (int(rng.integers(length - side + 1)) for length in size)
+    return slice(top, top + side), slice(left, left + side)
+
+
+def read_patch(path: object) -> np.ndarray:
+    try:
+        with Image.open(Path(str(path)).expanduser()) as image:
+            return np.array(image.convert("RGB"))
+    except OSError as error:
+        raise InputError(f"Cannot read the patch {path} ({error}). Give the path of a PNG file.") from error
+
+
+def write_patch(pixels: np.ndarray, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".draft")
+    Image.fromarray(pixels).save(draft, "png")
+    draft.replace(path)

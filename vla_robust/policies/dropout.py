@@ -1,0 +1,21 @@
+"""Keys the draws of layers that take no generator: dropout, random crops and ACT's latent."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+@contextmanager
+def global_draws_from(generator: torch.Generator, device: torch.device) -> Iterator[None]:
+    """Seeds the global generators of the CPU and `device` from `generator`, and restores them afterwards.
+
+    `torch.manual_seed` would reach every other device too.
+    """
+    seed = int(torch.randint(2**62, (), generator=generator))
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        if device.type != "cpu":
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
+        yield

@@ -1,0 +1,64 @@
+"""What ACT and Diffusion Policy share: a ResNet on each frame, no language, and no flow."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from einops import rearrange
+from torch import Tensor, nn
+
+from vla_robust.errors import InputError
+from vla_robust.policies.base import Policy
+from vla_robust.policies.sources import first_line
+from vla_robust.policies.taps import tapped
+
+
+class ResNetPolicy(Policy, ABC):
+    model_class: ClassVar[Any]
+    flow_matching = False
+    batch_size = 8
+
+    @classmethod
+    def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:
+        config = super().configure(entries, origin)
+        if config.env_state_feature:
+            raise InputError(
+                f"{origin} reads the simulator's own state (observation.environment_state), which no robot "
+                "has. Use a policy that was trained on cameras and the robot's state."
+            )
+        return config
+
+    @classmethod
+    def build(cls, config: Any, *, pretrained_backbone: bool) -> nn.Module:
+        named = config.pretrained_backbone_weights
+        # LeRobot would download the ResNet only to overwrite it with the checkpoint.
+        config.pretrained_backbone_weights = named if pretrained_backbone else None
+        try:
+            return cls.model_class(config)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Cannot build the {config.type} policy on the ResNet {named} ({first_line(error)}). "
+                "To start from random weights, set pretrained_backbone_weights to null in its config."
+            ) from error
+        finally:
+            config.pretrained_backbone_weights = named
+
+    def adaptable_layers(self) -> list[nn.Linear]:
+        return []
+
+    def vision_blocks(self, frames: Mapping[str, Tensor]) -> dict[str, list[Tensor]]:
+        blocks = {}
+        for role, frame in frames.items():
+            encoder = self._frame_encoder(role)
+            stages = [module for module in encoder.modules() if hasattr(module, "downsample")]
+            with tapped(stages) as outputs:
+                encoder(self.normalise(self.cameras[role], frame.to(self.device)))
+            blocks[role] = [rearrange(output, "b c h w -> b (h w) c") for output in outputs]
+        return blocks
+
+    def _flow_time(self, uniform: Tensor) -> Tensor:
+        return uniform
+
+    @abstractmethod
+    def _frame_encoder(self, role: str) -> nn.Module:
+        """The module that takes this camera's normalised frames."""
