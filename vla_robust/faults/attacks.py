@@ -21,7 +21,7 @@ Gradient = Callable[[Pixels, np.random.Generator], Pixels]
 """Of the loss that an attack raises, at frames in 0..1."""
 
 PATCH_SHARE = 0.05
-PATCH_ITERATIONS, PATCH_RATE = 400, 5e-3
+PATCH_ITERATIONS, PATCH_RATE = 400, 0.03
 
 
 @dataclass(frozen=True)
