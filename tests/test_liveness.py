@@ -46,3 +46,12 @@ def test_a_driver_that_reuses_its_arrays_does_not_look_frozen():
         assert detector.dead({"it": frame}, state) == {}
     state[:] = 9
     assert detector.dead({"it": frame}, state) == {"it": FROZEN}
+
+
+def test_a_camera_is_dead_until_it_has_left_the_policys_history_too():
+    detector, stuck, live = Liveness(), {"it": filmed(SCENE, 2)}, {"it": filmed(SCENE, 2)}
+    for position in (0, 1):
+        detector.dead(stuck, np.array([position]))
+    assert detector.dead(live, np.array([2]), [stuck]) == {"it": FROZEN}
+    assert detector.dead(stuck, np.array([3]), [{"it": 0 * live["it"]}]) == {"it": BLACK}
+    assert detector.dead(live, np.array([4]), [live]) == {}

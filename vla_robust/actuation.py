@@ -8,8 +8,6 @@ import numpy as np
 
 from vla_robust.errors import InputError
 
-OPEN = -1.0
-
 
 @dataclass(frozen=True)
 class Actuation:
@@ -26,12 +24,14 @@ class Actuation:
     resting: Mapping[int, float] = field(default_factory=dict)
 
     @classmethod
-    def by_names(cls, actions: Sequence[str], states: Sequence[str], increments: Sequence[int] = ()) -> Self:
-        """An entry that the state has under its name is a position. A last one that it lacks is a gripper."""
-        others = [index for index in range(len(actions)) if index not in increments]
-        positions = {index: states.index(actions[index]) for index in others if actions[index] in states}
-        resting = {index: OPEN for index in others if index == len(actions) - 1 and index not in positions}
-        return cls(tuple(increments), positions, resting)
+    def of_positions(cls, actions: Sequence[str], states: Sequence[str]) -> Self:
+        """For an arm whose every action is a position, which the state measures under the same name."""
+        if missing := [name for name in actions if name not in states]:
+            raise InputError(
+                f"The state ({', '.join(states)}) does not measure the action {missing[0]}. "
+                "Describe each entry with `Actuation(increments, positions, resting)`."
+            )
+        return cls(positions={index: states.index(name) for index, name in enumerate(actions)})
 
     def check(self, action_dim: int, state_dim: int) -> None:
         entries = sorted([*self.increments, *self.positions, *self.resting])

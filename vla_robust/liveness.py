@@ -1,6 +1,6 @@
 """Tells a black or frozen camera from a live one, by its pixels and the robot's state alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import cv2
@@ -46,14 +46,19 @@ class Liveness:
         self._normalise, self._darkness, self._flatness, self._motion = normalise, darkness, flatness, motion
         self._pictures: dict[str, _Picture] = {}
 
-    def dead(self, frames: Frames, state: np.ndarray) -> dict[str, str]:
-        """The cameras that are `BLACK` or `FROZEN` now. Call it at every replan."""
-        found = {}
+    def dead(self, frames: Frames, state: np.ndarray, earlier: Iterable[Frames] = ()) -> dict[str, str]:
+        """The cameras that are `BLACK` or `FROZEN`. Call it at every replan.
+
+        One that has just come back counts as dead while the policy's `earlier` frames are.
+        """
+        found, earlier = {}, list(earlier)
         for role, frame in frames.items():
+            before, last = [each[role] for each in earlier], self._pictures.get(role)
+            was_stuck = last and last.stuck and any(np.array_equal(each, last.frame) for each in before)
             stuck = self._is_stuck(role, frame, state)
-            if self._is_black(frame):
+            if any(map(self._is_black, (frame, *before))):
                 found[role] = BLACK
-            elif stuck:
+            elif stuck or was_stuck:
                 found[role] = FROZEN
         return found
 

@@ -44,6 +44,11 @@ def pi05_name(stored: str) -> str:
     return f"model.{name.replace('action_time_mlp_', 'time_mlp_')}"
 
 
+def uncompiled_name(stored: str) -> str:
+    """A module that was compiled in training is saved under the name of its wrapper."""
+    return stored.replace("._orig_mod.", ".")
+
+
 def all_finite(tensor: Tensor) -> bool:
     """By its extremes, which a NaN takes over. `isfinite` would need gigabytes for an embedding table."""
     if not tensor.is_floating_point() or not tensor.numel():

@@ -8,12 +8,22 @@ import torch
 from tests.callbacks.episodes import EXECUTED, Recorder, observations
 from vla_robust import run_benchmark
 from vla_robust.actuation import Actuation
-from vla_robust.callbacks import SALT, CameraDetector, Hold, MaskCamera, MeanEmbedding, TemporalEnsemble
+from vla_robust.callbacks import (
+    BID,
+    SALT,
+    ActMAD,
+    CameraDetector,
+    Hold,
+    MaskCamera,
+    MeanEmbedding,
+    TemporalEnsemble,
+)
 from vla_robust.callbacks.dead_cameras import MeanEmbeddings
-from vla_robust.control import Calibrator, Controller
+from vla_robust.control import Calibrator, Controller, Method
 from vla_robust.control.replan import encode
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.errors import InputError
+from vla_robust.policies import load_policy
 
 DELTA = TabletopConfig().describe().actuation
 
@@ -54,6 +64,17 @@ def test_a_dead_cameras_pixels_have_no_effect_and_a_live_one_is_left_alone(polic
     assert [np.array_equal(*pair) for pair in zip(first, frozen, strict=True)] == [True, False, True]
 
 
+@pytest.mark.parametrize("kind", [MeanEmbedding, MaskCamera])
+def test_other_methods_in_the_stack_do_not_bring_the_dead_pixels_back(pocket, pocket_calibration, kind):
+    calibration = replace(pocket_calibration, tensors={**pocket_calibration.tensors, **means(pocket).tensors})
+    options = {"calibration": calibration, "weak_policy": load_policy("tabletop_early")}
+    first, second = (
+        act(pocket, [ActMAD(rate=0.1), BID(), kind()], covered([1, 2], seed=seed), **options)
+        for seed in (0, 1)
+    )
+    np.testing.assert_array_equal(first, second)
+
+
 @torch.no_grad()
 def test_the_means_are_by_camera_and_token(pocket):
     encodings = [encode(pocket, seen) for seen in observations(3, seed=100)]
@@ -74,8 +95,23 @@ def test_a_hold_stops_the_arm_keeps_the_grip_and_resumes_with_no_old_plan(pocket
     np.testing.assert_array_equal(actions[4], act(pocket, [], seen)[4])
 
 
+def test_methods_see_a_hold_and_cannot_spoil_it(pocket):
+    class Drifts(Method):
+        held = 0
+
+        def on_action(self, controller, action):
+            return action + 1
+
+        def on_hold(self, controller, action):
+            action += 1
+            self.held += 1
+
+    actions = act(pocket, [drifts := Drifts(), Hold()], covered([1], count=2), actuation=DELTA)
+    assert (actions[1, :, :3] == 0).all() and drifts.held == EXECUTED
+
+
 def test_a_position_controlled_arm_is_held_where_it_is(pocket):
-    joints = Actuation.by_names(["a", "b", "c", "grip"], ["b", "a", "c", "grip"])
+    joints = Actuation.of_positions(["a", "b", "c", "grip"], ["b", "a", "c", "grip"])
     seen = covered([0, 1, 3])
     actions = act(pocket, [Hold()], seen, actuation=joints)
     assert (actions[:2] == seen[0].state[[1, 0, 2, 3]]).all() and (actions[3] == actions[2, -1]).all()
@@ -103,9 +139,11 @@ def test_each_response_can_take_its_own_cameras(pocket):
 
 
 def test_a_hold_that_cannot_be_known_to_be_still_is_refused(pocket):
-    for actuation, message in [(None, "Give the Controller `actuation"), (Actuation((0, 1)), "does not fit")]:
+    for actuation, message in [(None, "Give the Controller"), (Actuation((0, 1)), "does not fit")]:
         with pytest.raises(InputError, match=message):
             act(pocket, [Hold()], [], actuation=actuation)
+    with pytest.raises(InputError, match=r"does not measure the action gripper\.pos"):
+        Actuation.of_positions(["elbow.pos", "gripper.pos"], ["elbow.pos", "gripper.width"])
     with pytest.raises(InputError, match="camera role to watch"):
         Controller(pocket, EXECUTED, [CameraDetector(cameras=["ceiling"])])
 

@@ -67,15 +67,29 @@ def test_tide_compares_with_the_ensembled_plan_and_has_a_threshold_for_it(pocket
     assert now.trace["tide_threshold"] == nominal[TIDEScores]["median.all"].max()
 
 
-def test_an_abrupt_change_raises_an_alarm(pocket, nominal):
+def test_an_abrupt_change_moves_each_monitor_at_once(pocket, nominal):
     class Jumps(Method):
-        def on_replan(self, controller, replan):
-            replan.chunk = replan.chunk + 1000 * (replan.index == 2)
+        def on_frames(self, controller, observation):
+            controller.policy._bias = torch.full((4,), 1000.0) if controller.replan else None
 
-    episode = play(pocket, [*monitors(), Jumps()], 12, onset=None, calibration=nominal)
-    assert episode.traced("tide_alarm")[:3] == episode.traced("acc_alarm")[:3] == [False, False, True]
-    # STAC draws chunks of its own, and its sum passes that of the shorter nominal episodes.
-    assert episode.traced("stac_alarm")[-1] and not episode.traced("stac_alarm")[1]
+        def on_episode_end(self, controller):
+            controller.policy._bias = None
+
+    steady, jumping = (
+        play(pocket, [*monitors(), *more], 2, None, calibration=nominal) for more in ([], [Jumps()])
+    )
+    for name in ("tide", "acc"):
+        assert (steady.traced(f"{name}_alarm"), jumping.traced(f"{name}_alarm")) == (
+            [False] * 2,
+            [False, True],
+        )
+    # A kernel is at most 1, so one replan adds at most 2 to STAC's sum.
+    assert steady.traced("stac_score")[1] + 0.1 < jumping.traced("stac_score")[1] <= 2
+
+
+def test_tide_refuses_an_ensemble_that_it_has_no_threshold_for(pocket, nominal):
+    with pytest.raises(InputError, match="this one has decay=2"):
+        play(pocket, [TIDE(), TemporalEnsemble("mean", decay=2)], calibration=nominal)
 
 
 @pytest.mark.parametrize("aggregator", AGGREGATORS)

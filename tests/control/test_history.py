@@ -16,9 +16,18 @@ from vla_robust.callbacks import BID, SALT, STAC
 from vla_robust.control import Controller, Method
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.errors import InputError
+from vla_robust.faults import make_faults
 from vla_robust.observation import Observation
 from vla_robust.policies import describe_policy, load_policy
-from vla_robust.training import Blackout, Delay, Demonstrations, FinetuneModule, TrainingSettings, train
+from vla_robust.training import (
+    Blackout,
+    Delay,
+    Demonstrations,
+    FinetuneModule,
+    OneShotModule,
+    TrainingSettings,
+    train,
+)
 from vla_robust.training.settings import ScratchSettings, TrainerSettings
 
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
@@ -51,6 +60,49 @@ def test_a_replan_gets_the_steps_just_before_it_and_only_those_are_rendered(poli
         for earlier, step in zip(replan.observation.earlier, steps, strict=True):
             assert (earlier.state == seen[step].state).all()
             assert (earlier.frames["wrist"] == seen[step].frames["wrist"]).all()
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ("delay_wrist:3", [(101, 101), (101, 102), (105, 106), (109, 110)]),
+        ("blackout_wrist@replan:1+bursts:2:7", [(101, 101), (0, 0), (0, 0), (112, 113)]),
+        ("freeze_wrist@replan:1+bursts:2:7", [(101, 101), (104, 105), (105, 105), (112, 113)]),
+    ],
+)
+def test_a_fault_treats_a_replans_two_frames_alike(fault, expected):
+    run, shown = make_faults([fault])[0].start((0,), 4, history=2), {}
+    for step in range(13):
+        if step % 4 in (0, 3) or run.wants_frames(step):
+            shown[step] = int(
+                run.apply({"wrist": np.full((1, 1, 3), 101 + step, np.uint8)}, step)["wrist"].max()
+            )
+    assert [(shown[max(0, step - 1)], shown[step]) for step in (0, 4, 8, 12)] == expected
+
+
+def test_pgd_neither_adds_up_nor_outlasts_its_burst_when_replans_share_frames(folder, tmp_path):
+    class Witness(Method):
+        def on_oracle(self, controller, oracle):
+            clean.append(oracle.clean_frames["wrist"].astype(int))
+
+        def needs_oracle(self):
+            return ("clean_frames",)
+
+        def on_observation(self, controller, observation):
+            shown = [each.frames["wrist"] for each in (*observation.earlier, observation)]
+            reach.append(np.abs(np.array([clean[0]] * 2 + clean)[-3:] - shown).max())
+            return observation
+
+    clean, reach, env = [], [], TabletopConfig(max_steps=4)
+    run_benchmark(folder, env, [Witness()], ["pgd:1"], episodes=1, executed_steps=1, clips=0, output=tmp_path)
+    assert reach == [7, 7, 0, 0]
+
+
+def test_a_one_shot_fine_tune_keeps_the_batch_statistics(folder, data):
+    policy = load_policy(folder)
+    before = [buffer.clone() for buffer in policy.buffers()]
+    Trainer(max_steps=1, **QUIET).fit(OneShotModule(policy), Demonstrations(data, policy, batch_size=2))
+    assert all(map(torch.equal, before, policy.buffers()))
 
 
 def test_a_history_that_is_missing_is_an_error(policy):

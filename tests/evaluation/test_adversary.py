@@ -8,6 +8,7 @@ from tests.commands import read_rows, run_command
 from tests.tiny_policies import FAMILIES, tabletop_policy, tiny_dataset
 from vla_robust import run_benchmark
 from vla_robust.control import Controller
+from vla_robust.control.history import History
 from vla_robust.control.replan import distance, policy_inputs
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.evaluation.adversary import attacked
@@ -31,6 +32,7 @@ def under(policy, fault, seen):
     """What the policy saw, and its chunk."""
     with Controller(policy, 4) as controller, torch.inference_mode():
         controller.reset(0)
+        seen = History(policy.history).complete(seen)
         shown = attacked(controller, make_faults([fault])[0].start((0,), 4), seen, 0)
         controller.act(shown)
         return shown, controller.replan.chunk
@@ -45,8 +47,8 @@ def test_pgd_moves_the_chunk_far_more_than_noise_of_its_size(pocket, seen):
     assert all(weight.grad is None for weight in pocket.parameters())
 
 
-@pytest.mark.parametrize("family", FAMILIES[1:])
-def test_the_gradient_reaches_each_vlas_pixels(family, seen, tmp_path):
+@pytest.mark.parametrize("family", [*FAMILIES[1:], "act", "diffusion"])
+def test_the_gradient_reaches_each_familys_pixels(family, seen, tmp_path):
     policy = load_policy(tabletop_policy(family, tmp_path / "policy"))
     start, end = (under(policy, f"pgd_wrist:{iterations}", seen)[0] for iterations in (0, 1))
     assert (start.frames["wrist"] != end.frames["wrist"]).mean() > 0.5

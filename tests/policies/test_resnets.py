@@ -1,10 +1,13 @@
 """ACT and Diffusion Policy against LeRobot's own calls."""
 
+import shutil
+
 import pytest
 import torch
 from lerobot.policies import get_policy_class, make_pre_post_processors
 
-from tests.tiny_policies import BUILDERS, edit_json, fixed_noise, observation, our_actions
+from tests.tiny_policies import BUILDERS, edit_json, edit_tensors, fixed_noise, observation, our_actions
+from vla_robust.arithmetic import merge_policies
 from vla_robust.arithmetic.components import PREFIXES, component_tensors
 from vla_robust.errors import InputError
 from vla_robust.policies import describe_policy, export_policy, load_policy
@@ -124,3 +127,33 @@ def test_loading_downloads_no_resnet_and_refuses_the_simulators_state(tmp_path, 
     edit_json(folder / "config.json", lambda config: config["input_features"].update(extra))
     with pytest.raises(InputError, match="simulator's own state"):
         describe_policy(folder)
+
+
+def test_frames_of_another_size_are_refused(policy):
+    frames, *rest = observation(policy)
+    with pytest.raises(InputError, match=r"are \(32, 64\), but .* trained on \(64, 64\)"):
+        policy.encode({role: frame[..., ::2, :] for role, frame in frames.items()}, *rest)
+
+
+def test_acts_training_loss_has_its_latent_and_follows_the_generator_alone(saved):
+    policy, actions = load_policy(saved["act"]).train(), torch.randn(2, 16, 7)
+
+    def loss(seed):
+        return policy.loss(*observation(policy), actions, generator=torch.Generator().manual_seed(seed))
+
+    assert loss(0) == loss(0) != loss(1)
+    loss(0).backward()
+    assert all(weight.grad is not None for weight in policy.parameters())
+
+
+def test_a_compiled_checkpoint_loads_and_a_negative_variance_is_not_merged(saved, tmp_path):
+    def as_compiled(tensors):
+        for name in list(tensors):
+            scale = 100 if name.endswith("running_var") else 1
+            tensors[name.replace("unet.", "unet._orig_mod.")] = scale * tensors.pop(name)
+
+    base, source = saved["diffusion"], shutil.copytree(saved["diffusion"], tmp_path / "source")
+    edit_tensors(source / "model.safetensors", as_compiled)
+    assert all(map(torch.equal, load_policy(source).parameters(), load_policy(base).parameters()))
+    with pytest.raises(InputError, match=r"running_var is negative"):
+        merge_policies(base, source, base, tmp_path / "merged")

@@ -10,7 +10,7 @@ from pathlib import Path
 from vla_robust.arithmetic.tensor_files import TensorFiles
 from vla_robust.errors import InputError
 from vla_robust.files import read_json
-from vla_robust.weight_files import pi05_name, weight_files
+from vla_robust.weight_files import pi05_name, uncompiled_name, weight_files
 
 CONFIG = "config.json"
 PROCESSORS = ("policy_preprocessor.json", "policy_postprocessor.json")
@@ -35,7 +35,9 @@ class Checkpoint:
                 "Give a folder that LeRobot saved, or the `policy` folder of a run of `fit`."
             )
         self.type = read_json(self.folder / CONFIG).get("type")
-        self.weights = TensorFiles(weight_files(self.folder), pi05_name if self.type == "pi05" else str)
+        self.weights = TensorFiles(
+            weight_files(self.folder), pi05_name if self.type == "pi05" else uncompiled_name
+        )
         self.ties = {name: kept for name, kept in self.weights.metadata.items() if kept in self.weights.specs}
         """The names that were left out of the files, each with the stored name that it is tied to."""
 

@@ -129,6 +129,11 @@ class Merge:
     def _measure(self, name: str, tensor: Tensor, dtype: torch.dtype) -> None:
         if not all_finite(tensor.to(dtype)):
             raise InputError(f"The merged tensor {name} is not finite as {dtype}. Lower alpha={self.alpha}.")
+        if name.endswith(".running_var") and (tensor < 0).any():
+            raise InputError(
+                f"The merged batch-norm variance {name} is negative, so the policy would give NaN. Lower "
+                f"alpha={self.alpha}, or fine-tune with recipe=one_shot, which leaves those statistics alone."
+            )
         if tensor.is_floating_point():
             self.report.changes[name] = Change.between(self.base.weights[name], tensor)
 

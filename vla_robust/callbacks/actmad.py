@@ -70,7 +70,7 @@ class ActMAD(Method):
     """One Nesterov SGD step on the vision encoder at every replan from the second, with no gate.
 
     The loss is `alignment_loss` on the frames of the last replans. Ours: it is averaged over the cameras,
-    each of which has its own statistics.
+    each of which has its own statistics. A camera that another method masks or replaces is left out.
 
     Args:
         rate: None means the paper's for the policy's family.
@@ -107,14 +107,22 @@ class ActMAD(Method):
             weight_decay=self.decay,
             nesterov=self.momentum > 0,
         )
-        self._recent: deque[Mapping[str, Tensor]] = deque(maxlen=self.frames)
+        self._recent: dict[str, deque[Mapping[str, Tensor]]] = {
+            role: deque(maxlen=self.frames) for role in policy.cameras
+        }
 
     def on_observation(self, controller: Controller, observation: Observation) -> Observation:
-        self._recent.append(frame_batch(observation.frames))
+        frames, dead = (
+            frame_batch(observation.frames),
+            {*controller.override.masked, *controller.override.replaced},
+        )
+        live = [role for role in self._recent if role not in dead]
+        for role in live:
+            self._recent[role].append(frames)
         self._trace: dict[str, float] = {"actmad_updated": False}
-        if len(self._recent) < 2:
+        if not (ready := [role for role in live if len(self._recent[role]) > 1]):
             return observation
-        loss = torch.stack(list(self._gather_gradients(controller))).sum()
+        loss = torch.stack(list(self._gather_gradients(controller, ready))).sum()
         gradients = [master.grad for master in self._masters if master.grad is not None]
         if (loss + torch.nn.utils.get_total_norm(gradients)).isfinite():
             self._optimizer.step()
@@ -136,13 +144,13 @@ class ActMAD(Method):
         for name in ("_weights", "_masters", "_optimizer", "_recent"):
             vars(self).pop(name, None)
 
-    def _gather_gradients(self, controller: Controller) -> Iterator[Tensor]:
+    def _gather_gradients(self, controller: Controller, roles: Sequence[str]) -> Iterator[Tensor]:
         """Yields each camera's share of the loss. One camera's activations are in memory at a time."""
         policy = controller.policy
         assert controller.calibration
-        for role in policy.cameras:
+        for role in roles:
             with torch.enable_grad():
-                found = moments(policy, role, self._recent)
+                found = moments(policy, role, self._recent[role])
                 loss = alignment_loss(found, controller.calibration[Activations]) / len(policy.cameras)
             gradients = torch.autograd.grad(loss, self._weights, allow_unused=True)
             for master, gradient in zip(self._masters, gradients, strict=True):

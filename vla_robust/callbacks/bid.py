@@ -107,7 +107,7 @@ class BID(Method):
             controller.rng("candidates", replan.index).standard_normal(shape, np.float32)
         )
         strong = policy.sample(replan.encoding, noise).float()
-        if self.weak:
+        if self.weak and not replan.override.replaced:  # Those tokens mean nothing to another encoder.
             assert weak_policy
             encoding = encode(weak_policy, replan.observation, replan.override)
             weak = weak_policy.sample(encoding, weak_noise).float()

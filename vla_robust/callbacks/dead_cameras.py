@@ -54,7 +54,8 @@ class CameraDetector(Method):
 
     def on_frames(self, controller: Controller, observation: Observation) -> None:
         roles = self.cameras or list(controller.policy.cameras)
-        dead = self._liveness.dead({role: observation.frames[role] for role in roles}, observation.state)
+        frames = {role: observation.frames[role] for role in roles}
+        dead = self._liveness.dead(frames, observation.state, [each.frames for each in observation.earlier])
         controller.trace |= {f"{role}_alarm": role in dead for role in roles}
         if dead:
             self.respond(controller, list(dead))
@@ -116,7 +117,7 @@ class Hold(CameraDetector):
         if controller.actuation is None:
             raise InputError(
                 "Hold must know which actions keep this robot still: zeros would send a position-controlled "
-                "arm to its origin. Give the Controller `actuation=Actuation(...)`."
+                "arm to its origin. Give the Controller, or your EnvSpec, `actuation=Actuation(...)`."
             )
         controller.actuation.check(controller.policy.action_dim, controller.policy.state_dim)
         super().on_episode_start(controller)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vla_robust.callbacks.aggregators import AGGREGATORS
+from vla_robust.callbacks.aggregators import AGGREGATORS, DECAY
 from vla_robust.callbacks.checks import check_leftover, check_stochastic
 from vla_robust.callbacks.consistency import conformal_threshold, relative_gap, squared_gap, squared_mmd
 from vla_robust.callbacks.ensembling import Overlap, TemporalEnsemble
@@ -178,8 +178,15 @@ class TIDE(Monitor):
     default_level = 0.001
 
     def variant(self, controller: Controller) -> str:
-        ensembles = (method for method in controller.methods if isinstance(method, TemporalEnsemble))
-        return next((ensemble.aggregator for ensemble in ensembles), PLAIN)
+        for method in controller.methods:
+            if isinstance(method, TemporalEnsemble):
+                if method.decay != DECAY:
+                    raise InputError(
+                        f"TIDE is calibrated for an ensemble with decay={DECAY}, and this one has "
+                        f"decay={method.decay}. Use that default, or the monitor `acc`."
+                    )
+                return method.aggregator
+        return PLAIN
 
     def threshold(self, every: Tensor, peaks: Tensor) -> float:
         return conformal_threshold(every, self.level)

@@ -107,10 +107,6 @@ class Controller:
         """Whether the next `act` needs frames: to replan, or for the history of a replan that is near."""
         return len(self._queue) < self.policy.history
 
-    def with_history(self, observation: Observation) -> Observation:
-        """The observation as the next replan would take it."""
-        return self._history.complete(observation)
-
     def rng(self, stream: str, index: int) -> np.random.Generator:
         """The episode's random numbers for one purpose and one replan. Streams do not disturb each other."""
         return keyed_rng(*self._running(), stream, index)
@@ -120,11 +116,14 @@ class Controller:
         self._running()
         with self.computing():
             if not self._queue:
-                self._fill_queue(self.with_history(observation), oracle)
+                self._fill_queue(self._history.complete(observation), oracle)
             self._history.record(observation)
             action = self._queue.popleft()
-            for method in () if self.holding else self.methods:
-                action = method.on_action(self, action)
+            for method in self.methods:
+                if self.holding:
+                    method.on_hold(self, action.copy())
+                else:
+                    action = method.on_action(self, action)
         if not np.isfinite(action).all():
             raise FloatingPointError(f"The action {action} is not finite. Check the state and the precision.")
         self._sent = action.copy()

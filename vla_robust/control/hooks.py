@@ -63,7 +63,7 @@ class Method(Callback):
     def on_frames(self, controller: "Controller", observation: Observation) -> None:
         """Judge the cameras as they come. It may set `controller.override`, or `controller.holding`.
 
-        While the arm holds, the policy is not asked, and this is the only hook that runs.
+        While the arm holds, the policy is not asked, and only this hook and `on_hold` run.
         """
 
     def on_oracle(self, controller: "Controller", oracle: Oracle) -> None:
@@ -85,6 +85,9 @@ class Method(Callback):
     def on_action(self, controller: "Controller", action: np.ndarray) -> np.ndarray:
         """Return the action to send, in the robot's units."""
         return action
+
+    def on_hold(self, controller: "Controller", action: np.ndarray) -> None:
+        """Called in the place of `on_action` while the arm holds. It cannot change what is sent."""
 
     def on_episode_end(self, controller: "Controller") -> None:
         """Undo every change to the policy. This also runs after an exception."""

@@ -47,10 +47,8 @@ class EnvSpec:
     rotation: tuple[int, ...]
     executed_steps: int
     """The default E: how many actions of a chunk run before the next replan."""
-
-    @property
-    def actuation(self) -> Actuation:
-        return Actuation.by_names(self.action_names, self.state_names, self.translation + self.rotation)
+    actuation: Actuation | None = None
+    """Without it, no method can hold the arm still."""
 
 
 class Env(ABC):

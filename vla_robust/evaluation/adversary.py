@@ -27,8 +27,7 @@ def attacked(controller: Controller, fault: FaultRun, observation: Observation, 
     """What a replan sees under PGD. The attacker knows the present weights, and none of the methods."""
     if not fault.attacks(step):
         return observation
-    policy, observation = controller.policy, controller.with_history(observation)
-    steps = (*observation.earlier, observation)
+    policy, steps = controller.policy, (*observation.earlier, observation)
     with controller.computing():
         frames, state, instructions = policy_inputs(policy, observation)
         noise = draw_noise(policy, 1, controller.rng("attack", step))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from vla_robust.control import Controller, Oracle
+from vla_robust.control.history import History
 from vla_robust.envs.base import Env
 from vla_robust.evaluation.adversary import attacked, biasing
 from vla_robust.evaluation.nominal import simulating
@@ -31,7 +32,8 @@ def run_episode(
     started = time.perf_counter()
     task, initial_state = job.episode
     key = (seed, task.name, initial_state)
-    fault = job.fault.start(key, controller.executed_steps, job.reference_steps)
+    fault = job.fault.start(key, controller.executed_steps, job.reference_steps, controller.policy.history)
+    unattacked = History(controller.policy.history)
     actions, readings, gaps, traces, shown, progress = [], [], [], [], [], 0.0
     with simulating():
         observation = env.reset(task.name, initial_state, seed, fault.shift(0))
@@ -43,14 +45,15 @@ def run_episode(
             oracle = Oracle(step == fault.onset, observation.frames if job.fault.shift == NO_SHIFT else None)
             seen = Observation(observation.state, frames, observation.instruction)
             if controller.replans_next:
-                seen = attacked(controller, fault, seen, step)
+                query = attacked(controller, fault, unattacked.complete(seen), step)
                 with biasing(controller.policy, fault, step):
-                    action = controller.act(seen, oracle)
+                    action = controller.act(query, oracle)
                 gaps.append(controller.replan.gap if controller.replan else None)
                 traces.append(controller.trace)
-                shown.append(seen.frames)
+                shown.append(query.frames)
             else:
                 action = controller.act(seen, oracle)
+            unattacked.record(seen)
             fault.record_action(action)
             actions.append(action)
             render = controller.wants_frames or fault.wants_frames(step + 1)

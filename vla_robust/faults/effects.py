@@ -94,6 +94,8 @@ class Freeze(Effect):
     def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
         began = feed.timeline.began(step)
         assert began is not None
+        if step < began:  # In the history of a burst's first replan.
+            return frame.copy()
         feed.kept = {began: feed.frame_of(began)}
         return feed.kept[began].copy()
 
@@ -107,10 +109,11 @@ class Delay(Effect):
     def keeps(self, step: int, timeline: Timeline) -> bool:
         due = step + self.steps
         may_be_on = timeline.onset is None or timeline.began(due) is not None
-        return step == 0 or (due % timeline.executed_steps == 0 and may_be_on)
+        return step == 0 or (timeline.is_seen(due) and may_be_on)
 
     def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
-        shown = max(0, step - step % feed.timeline.executed_steps - self.steps)
+        held_for = 0 if feed.timeline.is_seen(step) else step % feed.timeline.executed_steps
+        shown = max(0, step - held_for - self.steps)
         feed.kept = {taken: kept for taken, kept in feed.kept.items() if taken >= shown}
         return feed.frame_of(shown).copy()
 

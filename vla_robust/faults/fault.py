@@ -87,15 +87,20 @@ class Fault:
             },
         } | ({"bias": self.bias} if self.bias else {})
 
-    def start(self, key: Key, executed_steps: int, reference_steps: int | None = None) -> "FaultRun":
+    def start(
+        self, key: Key, executed_steps: int, reference_steps: int | None = None, history: int = 1
+    ) -> "FaultRun":
         """Begin an episode.
 
         Args:
             key: (seed, task, episode). Every draw, the onset included, is a function of it.
             executed_steps: steps from one replan to the next.
             reference_steps: the length of the reference rollout, or its time limit if it failed.
+            history: how many consecutive steps a replan sees.
         """
-        timeline = Timeline(self.schedule, key, executed_steps, reference_steps) if self.schedule else None
+        timeline = (
+            Timeline(self.schedule, key, executed_steps, reference_steps, history) if self.schedule else None
+        )
         return FaultRun(self, key, timeline)
 
 

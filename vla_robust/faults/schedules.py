@@ -90,7 +90,10 @@ def _parse_term(term: str) -> tuple[str, tuple[float, ...]]:
 class Timeline:
     """A schedule laid over the steps of one episode."""
 
-    def __init__(self, schedule: Schedule, key: Key, executed_steps: int, reference_steps: int | None):
+    def __init__(
+        self, schedule: Schedule, key: Key, executed_steps: int, reference_steps: int | None, history: int
+    ):
+        self._history = history
         self.schedule = schedule
         self.executed_steps = executed_steps
         self.onset = self._planned_onset(key, reference_steps)
@@ -116,8 +119,14 @@ class Timeline:
         if self.onset is None and self._closed_for >= self.schedule.onset_numbers[0]:
             self.onset = math.ceil(self._steps / self.executed_steps) * self.executed_steps
 
+    def is_seen(self, step: int) -> bool:
+        """Whether a replan sees the frame of `step`: as its own, or in the policy's history."""
+        return -step % self.executed_steps < self._history
+
     def began(self, step: int) -> int | None:
         """The first step of the spell or burst that `step` is in; None while the fault is off."""
+        if self.schedule.course == "bursts" and self.is_seen(step):
+            step += -step % self.executed_steps  # So that a burst of q touches q replans, and no more.
         if self.onset is None or step < self.onset:
             return None
         course = self.schedule.course

@@ -1,16 +1,21 @@
 """What ACT and Diffusion Policy share: a ResNet on each frame, no language, and no flow."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
 from einops import rearrange
+from lerobot.utils.constants import IMAGENET_STATS
 from torch import Tensor, nn
 
 from vla_robust.errors import InputError
 from vla_robust.policies.base import Policy
 from vla_robust.policies.sources import first_line
 from vla_robust.policies.taps import tapped
+from vla_robust.policies.weights import load_weights
+from vla_robust.weight_files import uncompiled_name
 
 
 class ResNetPolicy(Policy, ABC):
@@ -42,6 +47,37 @@ class ResNetPolicy(Policy, ABC):
             ) from error
         finally:
             config.pretrained_backbone_weights = named
+
+    @classmethod
+    def restore(cls, config: Any, folder: Path) -> nn.Module:
+        model = cls.build(config, pretrained_backbone=False)
+        load_weights(model, folder, rename=uncompiled_name)
+        return model
+
+    @classmethod
+    def new_processors(cls, model: Any, statistics: dict[str, Any], metadata: Any) -> tuple[Any, Any]:
+        """Pixels get ImageNet's statistics, as in `lerobot-train`: a pretrained ResNet expects them."""
+        imagenet = {name: torch.tensor(values) for name, values in IMAGENET_STATS.items()}
+        pixels = {key: statistics.get(key, {}) | imagenet for key in model.config.image_features}
+        return super().new_processors(model, statistics | pixels, metadata)
+
+    def preprocess(
+        self,
+        frames: Mapping[str, Tensor],
+        state: Tensor,
+        instructions: Sequence[str],
+        actions: Tensor | None = None,
+    ) -> dict[str, Any]:
+        """A ResNet takes any size without complaint, and then sees a crop or another scale."""
+        batch = super().preprocess(frames, state, instructions, actions)
+        for role, key in self.cameras.items():
+            given, trained = tuple(frames[role].shape[-2:]), tuple(self.config.image_features[key].shape[-2:])
+            if given != trained and not getattr(self.config, "resize_shape", None):
+                raise InputError(
+                    f"The {role} frames are {given}, but this {self.family} policy was trained on {trained} "
+                    "and does not resize. Give it that size, as with env.image_size."
+                )
+        return batch
 
     def adaptable_layers(self) -> list[nn.Linear]:
         return []

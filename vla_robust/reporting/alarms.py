@@ -7,35 +7,34 @@ import numpy as np
 from scipy import stats
 
 from vla_robust.metrics.statistics import wilson
-from vla_robust.reporting.replans import Replans, mean, quantile
+from vla_robust.reporting.replans import Replans, Traced, mean, quantile
 
 ALARM = "_alarm"
 
 
 def describe_alarms(replans: Replans, clean: Replans | None) -> Iterator[dict[str, Any]]:
-    """An entry for each trace `<name>_alarm`. `clean` is the same arm's clean episodes, for the AUROC."""
+    """An entry for each trace `<name>_alarm`. `clean` is the same arm's clean episodes, if these are not."""
+    failed = np.array([not episode.row["success"] for episode in replans.episodes])
+    faulty, pairs = int(np.isfinite(replans.onsets).sum()), _pairs(replans, clean)
     for trace in (name for name in replans.names if name.endswith(ALARM)):
-        name, raised = trace.removesuffix(ALARM), replans.flagged([trace])
-        alarmed = np.isin(np.arange(len(replans.episodes)), replans.episode[raised])
-        failed = np.array([not episode.row["success"] for episode in replans.episodes])
-        faulty = np.isfinite(replans.onsets)
-        delays = replans.since_onset[replans.first(raised & (replans.since_onset >= 0))]
-        early = replans.first(raised & (replans.since_onset < 0) & faulty[replans.episode])
-        low, high = wilson(int(alarmed.sum()), len(alarmed))
-        score = f"{name}_score"
+        name, first = trace.removesuffix(ALARM), replans.first(replans.flagged([trace]))
+        alarmed = np.isin(np.arange(len(failed)), replans.episode[first])
+        delays = replans.since_onset[first][np.isfinite(replans.since_onset[first])]
+        low, high = wilson(len(first), len(failed))
         yield {
             "name": name,
-            "episodes": len(alarmed),
+            "episodes": len(failed),
             "rate": mean(alarmed),
             "low": low,
             "high": high,
-            "early": len(early) / faulty.sum() if faulty.any() else None,
-            "caught": len(delays) / faulty.sum() if faulty.any() else None,
-            "delay": quantile(delays),
-            "longest_delay": quantile(delays, 1),
+            "early": int((delays < 0).sum()) / faulty if faulty else None,
+            "caught": int((delays >= 0).sum()) / faulty if faulty else None,
+            "delay": quantile(delays[delays >= 0]),
+            "longest_delay": quantile(delays[delays >= 0], 1),
             "failures": int(failed.sum()),
             "failures_alarmed": mean(alarmed[failed]),
-            "auroc": clean and auroc(_peaks(replans, score)[faulty], _peaks(clean, score)),
+            "equal_length_rate": mean(_peaks(pairs, trace)[0]),
+            "auroc": auroc(*_peaks(pairs, f"{name}_score")),
         }
 
 
@@ -44,12 +43,30 @@ def auroc(faulty: np.ndarray, clean: np.ndarray) -> float | None:
     faulty, clean = (scores[~np.isnan(scores)] for scores in (faulty, clean))
     if not len(faulty) or not len(clean):
         return None
-    return float(stats.mannwhitneyu(faulty, clean, method="asymptotic").statistic) / (
-        len(faulty) * len(clean)
-    )
+    wins = stats.mannwhitneyu(faulty, clean, method="asymptotic").statistic
+    return float(wins) / (len(faulty) * len(clean))
 
 
-def _peaks(replans: Replans, name: str) -> np.ndarray:
-    peaks = np.full(len(replans.episodes), np.nan)
-    np.fmax.at(peaks, replans.episode, replans[name])
+def _pairs(replans: Replans, clean: Replans | None) -> list[tuple[Traced, Traced]]:
+    """Each episode with the clean one from the same start, if its fault began before that one ended."""
+
+    def start(episode: Traced) -> tuple[Any, ...]:
+        return episode.row["task"], episode.row["episode"], episode.row["seed"]
+
+    twins = {start(episode): episode for episode in (clean.episodes if clean else ())}
+    pairs = [(episode, twins[start(episode)]) for episode in replans.episodes if start(episode) in twins]
+    return [(episode, twin) for episode, twin in pairs if episode.onset < twin.replans]
+
+
+def _peaks(pairs: list[tuple[Traced, Traced]], name: str) -> np.ndarray:
+    """The highest value on each side, 2 × pairs, over the replans that both have.
+
+    A failure runs to the time limit, so over whole episodes any score would seem to notice it.
+    """
+    peaks = np.full((2, len(pairs)), np.nan)
+    for place, pair in enumerate(pairs):
+        length = min(episode.replans for episode in pair)
+        for side, episode in enumerate(pair):
+            if name in episode.traces:
+                peaks[side, place] = np.fmax.reduce(episode.traces[name][:length])
     return peaks

@@ -42,8 +42,9 @@ def trace_tables(summary: _Entry) -> list[Table]:
         ),
         _table(
             "alarms",
-            "Episodes with an alarm, in %, with 95% Wilson intervals. Early and caught are shares of those "
-            "whose fault began. Delays are in replans. The AUROC compares peak scores with clean episodes'.",
+            "Episodes with an alarm, in %, with 95% Wilson intervals. Early and caught split those whose "
+            "fault began by their first alarm. Delays are in replans. The last two columns cut each episode "
+            "and its clean twin to one length.",
             traces["alarms"],
             {
                 "Name": lambda entry: entry["name"],
@@ -54,6 +55,7 @@ def trace_tables(summary: _Entry) -> list[Table]:
                 "Longest delay": _size("longest_delay"),
                 "Failures": _count("failures"),
                 "Failures with an alarm": _share("failures_alarmed"),
+                "Alarm, at equal length": _share("equal_length_rate"),
                 "AUROC": _size("auroc", 2),
             },
         ),

@@ -210,8 +210,11 @@ def _paces(episodes: Sequence[Traced], baseline: Sequence[Traced]) -> np.ndarray
 
 
 def _latency(replans: Replans, paces: np.ndarray | None) -> _Entry:
-    """In seconds, without each episode's first replan, which warms up. The baseline has no `paces`."""
-    seconds = np.where(replans.index > 0, replans["latency"], np.nan)
+    """In seconds, without each episode's first replan, which warms up, and without holds.
+
+    The baseline has no `paces`.
+    """
+    seconds = np.where((replans.index > 0) & ~replans.flagged(["held"]), replans["latency"], np.nan)
     pace = seconds if paces is None else paces[replans.episode]
     both = np.isfinite(seconds + pace)
     # An update that is rolled back has taken its time all the same.

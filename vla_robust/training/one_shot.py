@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from vla_robust.policies.base import Policy
 from vla_robust.training.augmentation import augment
@@ -34,6 +35,13 @@ class OneShotModule(FinetuneModule):
         check_range("augmentation", augmentation, 0, STRONGEST_AUGMENTATION)
         super().__init__(policy, optimizer=optimizer, **options)
         self.augmentation = augmentation
+
+    def on_fit_start(self) -> None:
+        """One demonstration must not replace batch norms' statistics, which DART would then subtract."""
+        super().on_fit_start()
+        for module in self.policy.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.eval()
 
     def degrade(self, frames: Frames, rng: np.random.Generator) -> Frames:
         if self.augmentation:

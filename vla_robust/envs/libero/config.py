@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from vla_robust.actuation import Actuation
 from vla_robust.envs.base import Env, EnvConfig, EnvSpec, Task
 from vla_robust.envs.libero.installation import library_versions, load_initial_states, load_suite
 from vla_robust.errors import InputError, unknown
@@ -64,6 +65,7 @@ class LiberoConfig(EnvConfig):
             translation=(0, 1, 2),
             rotation=(3, 4, 5),
             executed_steps=8,
+            actuation=Actuation(range(len(POSE)), resting={len(POSE): -1}),
         )
 
     def build(self) -> Env:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from vla_robust.actuation import Actuation
 from vla_robust.envs.base import Env, EnvConfig, EnvSpec, Task
 from vla_robust.envs.tabletop.arms import ARMS, JOINTS
 from vla_robust.envs.tabletop.tasks import TASKS
@@ -64,6 +65,11 @@ class TabletopConfig(EnvConfig):
             translation=(0, 1, 2) if delta else (),
             rotation=(),
             executed_steps=4,
+            actuation=Actuation((0, 1, 2), resting={3: -1})
+            if delta
+            else Actuation(
+                positions={joint: joint for joint in range(len(JOINTS))}, resting={len(JOINTS): -1}
+            ),
         )
 
     def build(self) -> Env:
