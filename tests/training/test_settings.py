@@ -44,7 +44,7 @@ def test_reading_the_settings_loads_no_torch():
         ("train=[]", "vision, vlm, expert"),
         ("train=[vlms]", "Did you mean 'vlm'"),
         ("early_step=2000", "after trainer.max_steps"),
-        ("scratch.family=act", "pocket, smolvla"),
+        ("scratch.family=octo", "pocket, smolvla"),
         ("scratch.config.width=8", "scratch.family"),
         ("scratch.family=pocket lora.rank=4", "train in full"),
         ("scratch.family=pocket train=[vlm]", "train in full"),
