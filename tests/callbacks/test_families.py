@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from tests.callbacks.episodes import effective_weights, play
+from tests.callbacks.episodes import EXECUTED, Recorder, effective_weights, observations, play
 from vla_robust.callbacks import BID, SALT, ActMAD, SelfTraining
 from vla_robust.control import Controller, Method
 from vla_robust.errors import InputError
+from vla_robust.policies.digest import weights_digest
 
 LEARNERS = {
     "salt": lambda: SALT(gate=False, steps=2, draws=2),
@@ -70,3 +71,39 @@ def test_adapters_stack_under_autocast(policy, calibration):
 def test_methods_that_need_a_leftover_are_refused_without_one(policy, kind):
     with pytest.raises(InputError, match=rf"{kind.__name__} needs a leftover.* below 16"):
         Controller(policy, policy.chunk_size, [kind()])
+
+
+@pytest.mark.parametrize("policy", ["pi05 relative", "groot relative"], indirect=True)
+@pytest.mark.parametrize("settings", [{"offset": 2}, {"target": "shuffled"}, {"target": "other_episode"}])
+def test_targets_from_other_steps_are_refused_on_relative_actions(policy, calibration, settings):
+    with pytest.raises(InputError, match="relative actions"):
+        Controller(policy, EXECUTED, [SALT(**settings)], calibration=calibration)
+
+
+@pytest.mark.parametrize("policy", ["groot"], indirect=True)
+def test_a_calibration_fits_groot_with_the_logits_that_lerobots_loader_keeps(policy, calibration):
+    whole = deepcopy(policy)
+    whole.lerobot._groot_model.backbone.model.lm_head = torch.nn.Linear(2, 2, bias=False)
+    assert weights_digest(whole) == calibration.origin.weights
+
+
+def test_a_calibration_is_refused_once_the_policy_has_been_trained_in_place(pocket, pocket_calibration):
+    policy = deepcopy(pocket)
+    Controller(policy, EXECUTED, [SALT()], calibration=pocket_calibration)
+    policy.adaptable_layers()[0].weight.data += 1e-4
+    with pytest.raises(InputError, match="other weights"):
+        Controller(policy, EXECUTED, [SALT()], calibration=pocket_calibration)
+
+
+def test_the_gate_sees_a_change_in_a_frame_buffer_that_the_caller_reuses(pocket, pocket_calibration):
+    buffer, recorder = observations(1)[0], Recorder()
+    with Controller(
+        pocket, EXECUTED, [ActMAD(), SALT(), recorder], calibration=pocket_calibration
+    ) as controller:
+        controller.reset(0)
+        for seen in observations(4, onset=3):
+            for role, frame in seen.frames.items():
+                buffer.frames[role][:] = frame
+            for _ in range(EXECUTED):
+                controller.act(buffer)
+    assert recorder.traced("gate_score")[-1] > recorder.traced("gate_threshold")[-1]

@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from lerobot.datasets import LeRobotDataset
+from lerobot.datasets.dataset_tools import modify_tasks
 from safetensors.torch import load_file
 
 from tests.cli.test_launch import settings
@@ -110,10 +112,8 @@ def test_one_shot_is_either_of_darts_fine_tunes(given, adapted, tmp_path, domain
 
 def test_equal_demonstrations_give_equal_fine_tunes(given, tmp_path):
     twin = shutil.copytree(given.root / "data", tmp_path / "twin")
-    printed = fit(
-        tmp_path, "recipe=dart", given.policy, given.data, f"target={twin}", "one_shot.episodes=2"
-    ).stdout
-    assert "source episode 2" in printed
+    pair = ("one_shot.episodes=2", "one_shot.source_episodes=2")
+    fit(tmp_path, "recipe=dart", given.policy, given.data, f"target={twin}", *pair)
     source, target = (weights(tmp_path / "run" / domain / "policy") for domain in ("source", "target"))
     torch.testing.assert_close(source, target, rtol=0, atol=0)
 
@@ -121,6 +121,27 @@ def test_equal_demonstrations_give_equal_fine_tunes(given, tmp_path):
 def test_a_demonstration_added_to_the_source_dataset_pairs_with_an_earlier_one(given, tmp_path):
     arguments = (given.policy, given.data, given.data.replace("data=", "target="), "one_shot.episodes=1")
     assert "source episode 0" in fit(tmp_path, "recipe=one_shot", "one_shot.domain=source", *arguments).stdout
+
+
+def test_a_demonstration_split_off_the_source_dataset_is_not_its_own_counterpart(given, tmp_path):
+    compressed = tiny_dataset(tmp_path / "split", lengths=(5, 4, 6), video=True)
+    arguments = (
+        "recipe=one_shot",
+        "one_shot.domain=source",
+        given.policy,
+        given.data,
+        f"target={compressed}",
+    )
+    assert "no episode before" in fit(tmp_path, *arguments, "one_shot.episodes=0", status=2).stderr
+    assert "source episode 0" in fit(tmp_path, *arguments, "one_shot.episodes=2").stdout
+
+
+def test_a_reworded_demonstration_is_another_run(given, tmp_path):
+    target = tiny_dataset(tmp_path / "target", lengths=(3,))
+    arguments = ("recipe=one_shot", given.policy, f"target={target}")
+    fit(tmp_path, *arguments)
+    modify_tasks(LeRobotDataset("local/target", target), new_task="lift the cube")
+    assert "instructions is" in fit(tmp_path, *arguments, status=2).stderr
 
 
 def test_a_stopped_run_resumes_within_its_stage_to_the_same_policy(adapted, tmp_path, monkeypatch):
@@ -304,3 +325,9 @@ def test_a_large_policy_gets_the_papers_settings_and_a_users_value_wins(tmp_path
     assert (large.optimizer, large.dart.alpha, large.one_shot.augmentation) == (PAPERS_OPTIMIZER, 0.8, 1)
     assert settings(FitConfig, "recipe", "recipe=dart").trainer.max_steps < 1000
     assert settings(FitConfig, "recipe", "recipe=dart", "trainer.max_steps=1000").trainer.max_steps == 1000
+
+
+def test_the_documented_settings_of_a_weak_groot_reach_its_config():
+    arguments = ("scratch.family=groot", "scratch.config={chunk_size:16,embodiment_tag:libero_sim}")
+    config = settings(FitConfig, "recipe", "recipe=pretrain", *arguments).scratch.config
+    assert config == {"chunk_size": 16, "embodiment_tag": "libero_sim"}

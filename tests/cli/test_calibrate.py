@@ -51,6 +51,12 @@ def test_evaluate_calibrates_once_and_never_on_its_own_episodes(calibrated, tmp_
     manifest = json.loads((tmp_path / "first/manifest.json").read_text())
     assert manifest["calibrations"]["tabletop"]["origin"]["executed_steps"] == 4
 
+    monkeypatch.setenv("VLA_ROBUST_CACHE", str(tmp_path / "another machine"))
+    file = tmp_path / "first/episodes.jsonl"
+    file.write_text("".join(file.read_text().splitlines(keepends=True)[:-2]))
+    assert "Calibrating" not in run_command("evaluate", *arguments, "output=first", cwd=tmp_path).stdout
+    assert read_rows(tmp_path / "first") == rows
+
 
 def test_a_worker_gives_the_same_rows(calibrated, tmp_path):
     arguments = (*RUN, "methods=[salt+actmad+bid,salt_clean_input]", f"calibration={calibrated[0]}")

@@ -13,7 +13,7 @@ import pytest
 import torch
 from lerobot.policies import make_pre_post_processors
 from lightning import Trainer, seed_everything
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import EMAWeightAveraging, ModelCheckpoint
 from lightning.pytorch.strategies import FSDPStrategy
 
 from tests.callbacks.episodes import effective_weights
@@ -142,6 +142,13 @@ def test_training_gives_the_same_weights_and_checkpoint_with_and_without_it(prec
         ({}, False, {"every_n_steps": 3}, {}, [3, 4, 6, 8]),
         ({}, False, {}, {"every_n_train_steps": 3}, [3, 4, 6, 8]),
         ({}, False, {"every_n_steps": 4}, {"every_n_train_steps": 3}, [3, 4, 6, 8]),
+        (
+            {"accumulate_grad_batches": 2, "val_check_interval": 2},
+            True,
+            {"every_n_steps": 3},
+            {"every_n_train_steps": 3},
+            [1, 3],
+        ),
     ],
 )
 def test_a_checkpoint_is_scored_by_its_own_weights(trainer, validates, ours, saver, steps):
@@ -170,6 +177,8 @@ def test_a_checkpoint_is_scored_by_its_own_weights(trainer, validates, ours, sav
             ModelCheckpoint(monitor="robustness/success", train_time_interval=timedelta(1)),
             "not been evaluated",
         ),
+        (ModelCheckpoint(monitor="robustness/Frozen/fog/success"), "are robustness/frozen/fog/success"),
+        (RobustnessEval(**SHORT), "would log the same keys"),
     ],
 )
 def test_callbacks_that_would_mislead_beside_it_are_refused(other, message):
@@ -177,6 +186,18 @@ def test_callbacks_that_would_mislead_beside_it_are_refused(other, message):
     trainer = Trainer(callbacks=[other, RobustnessEval(host.net, host.processors, **SHORT)], **QUIET)
     with pytest.raises(InputError, match=message):
         trainer.fit(host, batches())
+
+
+def test_a_score_of_other_weights_than_the_saved_ones_is_refused():
+    host = Host()
+    with pytest.raises(InputError, match="no part of Host"):
+        Trainer(callbacks=[RobustnessEval(Host().net, host.processors, **SHORT)], **QUIET).fit(
+            host, batches()
+        )
+    callbacks = [EMAWeightAveraging(), ModelCheckpoint(monitor="robustness/success")]
+    callbacks.append(RobustnessEval(host.net, host.processors, **SHORT))
+    with pytest.raises(InputError, match="weight averaging"):
+        Trainer(callbacks=callbacks, **QUIET).fit(host, batches())
 
 
 def test_a_policy_in_memory_is_checked_as_a_loaded_one_is(tmp_path):

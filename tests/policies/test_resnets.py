@@ -7,7 +7,7 @@ import torch
 from lerobot.policies import get_policy_class, make_pre_post_processors
 
 from tests.tiny_policies import BUILDERS, edit_json, edit_tensors, fixed_noise, observation, our_actions
-from vla_robust.arithmetic import merge_policies
+from vla_robust.arithmetic import merge_policies, retain_policy
 from vla_robust.arithmetic.components import PREFIXES, component_tensors
 from vla_robust.errors import InputError
 from vla_robust.policies import describe_policy, export_policy, load_policy
@@ -157,3 +157,7 @@ def test_a_compiled_checkpoint_loads_and_a_negative_variance_is_not_merged(saved
     assert all(map(torch.equal, load_policy(source).parameters(), load_policy(base).parameters()))
     with pytest.raises(InputError, match=r"running_var is negative"):
         merge_policies(base, source, base, tmp_path / "merged")
+
+    edit_json(source / "config.json", lambda config: config.update(compile_model=True))
+    retain_policy(base, source, tmp_path / "retained")
+    get_policy_class("diffusion").from_pretrained(tmp_path / "retained", strict=True)

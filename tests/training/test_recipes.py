@@ -12,7 +12,7 @@ from vla_robust.policies import load_policy
 from vla_robust.policies.withholding import state_is_withheld
 from vla_robust.training import run
 
-RECIPES = ("finetune", "blackout", "delayed", "corruptions", "combined")
+RECIPES = ("finetune", "blackout", "delayed", "corruptions", "combined", "patch_defence")
 SHORT = ("trainer.max_steps=2", "trainer.batch_size=8", "evaluate=false", "output=run")
 
 
@@ -42,7 +42,8 @@ def test_a_recipe_trains_and_its_export_reloads_with_identical_actions(
 ):
     trained, export = [], run.export_policy
     monkeypatch.setattr(run, "export_policy", lambda *given: (trained.append(given[0]), export(*given)))
-    fit(tmp_path, start, saved["video"], f"recipe={recipe}", f"withhold_state={withhold}")
+    short = ["patch.iterations=2"] * (recipe == "patch_defence")
+    fit(tmp_path, start, saved["video"], f"recipe={recipe}", f"withhold_state={withhold}", *short)
     reloaded = load_policy(tmp_path / "run/policy")
     assert torch.equal(our_actions(reloaded), our_actions(trained[0].eval()))
     assert state_is_withheld(reloaded) == withhold

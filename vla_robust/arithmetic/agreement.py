@@ -81,7 +81,8 @@ def check_normalisation(base: Checkpoint, other: Checkpoint) -> None:
         raise InputError(
             f"The normalisation statistics of {other} differ from those of {base} ({some(unequal)}), so "
             "their weights are on different scales. `lerobot-train` replaces a checkpoint's statistics with "
-            "its dataset's. Fine-tune with `python -m vla_robust.fit`, which keeps them."
+            "its dataset's. Fine-tune with `python -m vla_robust.fit`, which keeps them, or first give the "
+            "demonstration the meta/stats.json of the dataset that the base was trained on."
         )
 
 

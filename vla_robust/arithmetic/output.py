@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from vla_robust.arithmetic.checkpoints import CONFIG, Checkpoint
 from vla_robust.arithmetic.report import REPORT, MergeReport
 from vla_robust.errors import InputError
-from vla_robust.files import LOCK, differences
+from vla_robust.files import LOCK, differences, read_json, write_json
 from vla_robust.weight_files import WEIGHTS
 
 
@@ -84,7 +84,11 @@ def copy_companions(origin: Checkpoint, draft: Path) -> None:
     for file in sorted(origin.companions(), key=lambda file: file == origin.folder / CONFIG):
         copy = draft / file.relative_to(origin.folder)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
+        if file == origin.folder / CONFIG and (config := read_json(file)).get("compile_model"):
+            # LeRobot would seek a compiled module's weights under its wrapper's name, and go on without them.
+            write_json(copy, config | {"compile_model": False})
+        else:
+            shutil.copyfile(file, copy)
 
 
 def _unwritable(output: Path, error: OSError) -> InputError:

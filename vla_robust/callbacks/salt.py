@@ -87,6 +87,12 @@ class SALT(Method):
                 f"{type(self).__name__} adapts cross-attention, and this {policy.family} policy was built "
                 "with none. Use `actmad` or `bid`."
             )
+        moves_steps = self.offset or self.target in ("shuffled", "other_episode")
+        if moves_steps and isinstance(policy, Policy) and policy.relative:
+            raise InputError(
+                f"target={self.target} with offset={self.offset} takes actions from other steps or episodes, "
+                "where this policy's relative actions mean another motion. Use it on absolute actions."
+            )
         if self.gate:
             check_scene_camera(policy)
         if (self.supervised or 0) > policy.chunk_size - executed_steps:

@@ -4,9 +4,11 @@ import gc
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 
 from vla_robust.arithmetic import merge_policies
@@ -21,9 +23,10 @@ from vla_robust.cli.one_shot_settings import SOURCE, TARGET, OneShotSettings
 from vla_robust.cli.schemas import FitConfig
 from vla_robust.errors import InputError
 from vla_robust.files import claim
+from vla_robust.observation import Frames
 from vla_robust.policies.info import PolicyInfo, describe_policy
 from vla_robust.training.excerpts import copy_episodes, read_episode
-from vla_robust.training.matching import match_demonstrations, outline_episodes
+from vla_robust.training.matching import Outline, look_alike, match_demonstrations, outline_episodes
 from vla_robust.training.one_shot import OneShotModule
 from vla_robust.training.run import EXPORT, TrainingPlan, check_settings, train, training_faults
 from vla_robust.training.source import open_dataset
@@ -49,7 +52,7 @@ def adapt(config: FitConfig, output: Path, env_is_chosen: bool) -> Path:
     with claim(output, _manifest(config, shot, domains)), tracking(config, output) as run:
         print(domains.notice, flush=True)
         plans = {domain: obtain(origin, config) for domain, origin in domains.origins.items()}
-        data = _choose_demonstrations(shot, base, plans, output)
+        data = _choose_demonstrations(shot, base, plans, bool(config.data and config.target), output)
 
         def tune(domain: str, folder: Path) -> Path:
             print(f"Fine-tuning on the {domain} demonstration.", flush=True)
@@ -68,11 +71,11 @@ def adapt(config: FitConfig, output: Path, env_is_chosen: bool) -> Path:
 
         others = {}
         if config.dart:
-            source = tune(SOURCE, output / SOURCE)
-            relate(Checkpoint(base.folder, "base"), Checkpoint(source, SOURCE))  # Before the second run.
-            others["one_shot"] = tune(TARGET, output / TARGET)
-            export = output / EXPORT
-            report = merge_policies(base.folder, source, others["one_shot"], export, **asdict(config.dart))
+            # The target goes first, as its demonstration is the likelier not to fit the policy.
+            target = others["one_shot"] = tune(TARGET, output / TARGET)
+            relate(Checkpoint(base.folder, "base"), Checkpoint(target, TARGET))  # Before the second run.
+            source, export = tune(SOURCE, output / SOURCE), output / EXPORT
+            report = merge_policies(base.folder, source, target, export, **asdict(config.dart))
             print(describe_merge(report, export).rpartition("\n")[0], flush=True)
         else:
             export = tune(shot.domain, output)
@@ -90,16 +93,23 @@ def _check_mergeable(config: FitConfig, base: PolicyInfo, output: Path) -> None:
 
 
 def _choose_demonstrations(
-    shot: OneShotSettings, base: PolicyInfo, plans: Mapping[str, TrainingPlan], output: Path
+    shot: OneShotSettings, base: PolicyInfo, plans: Mapping[str, TrainingPlan], both_given: bool, output: Path
 ) -> dict[str, Path]:
     """Copy each domain's episodes under `output`, and draw the views if there are two."""
     targets = outline_episodes(plans[TARGET].dataset)
     targets = [targets[index] for index in shot.episodes] if shot.episodes else targets
     episodes = {TARGET: [target.index for target in targets]}
     if SOURCE in plans:
-        one_dataset = len({plan.dataset.metadata.root.resolve() for plan in plans.values()}) == 1
         sources = outline_episodes(plans[SOURCE].dataset)
-        later = range(min(episodes[TARGET]), len(sources)) if one_dataset else range(0)
+        # The target demonstration may have been added to the source dataset, and even split off it again.
+        twins = [
+            source.index
+            for source, target in product(sources, targets)
+            if both_given
+            and np.array_equal(source.path, target.path)
+            and look_alike(_first_frames(plans[SOURCE], source), _first_frames(plans[TARGET], target))
+        ]
+        later = range(min(twins, default=len(sources)), len(sources))
         matches = match_demonstrations(targets, sources, shot.source_episodes, excluded=later)
         if later and shot.source_episodes is None:
             print(
@@ -128,6 +138,11 @@ def _choose_demonstrations(
             flush=True,
         )
     return copies
+
+
+def _first_frames(plan: TrainingPlan, episode: Outline) -> Frames:
+    step = next(read_episode(plan.dataset, episode.index, plan.cameras))
+    return {role: step[role] for role in plan.cameras}
 
 
 def _draw_first_frames(base: PolicyInfo, copies: Mapping[str, Path], numbers: list[int], file: Path) -> None:

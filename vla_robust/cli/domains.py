@@ -18,6 +18,7 @@ from vla_robust.policies.cameras import match_cameras
 from vla_robust.policies.info import PolicyInfo
 from vla_robust.policies.scratch import colour_cameras
 from vla_robust.scene import NO_SHIFT, SceneShift
+from vla_robust.seeding import keyed_seed
 from vla_robust.training.run import TrainingPlan, check_training
 from vla_robust.training.source import open_dataset
 
@@ -80,7 +81,10 @@ def obtain(origin: Origin, config: FitConfig) -> TrainingPlan:
 
 def identity(origin: Origin, config: FitConfig) -> dict[str, Any]:
     if isinstance(origin, TrainingPlan):
-        return dataset_identity(origin)
+        # LeRobot rewords a task in place, which leaves the JSON files as they were.
+        meta = origin.dataset.metadata
+        wording = keyed_seed(*map(str, (*meta.tasks.index, *meta.episodes["tasks"][:])))
+        return dataset_identity(origin) | {"instructions": f"{wording:x}"}
     return recording_settings(origin.env, config.demonstrations, origin.task, origin.shift)
 
 
@@ -139,7 +143,9 @@ def _simulate(
                 "view_large, light or a hide_ fault, or join several with '+'."
             )
         scene, changes = fault.shift, [*changes, fault.label]
-        faults += [] if fault.label in [each.label for each in make_faults(faults)] else [shift]
+        defaults = config.evaluation
+        listed = make_faults(faults, defaults.severity, defaults.schedule, defaults.fault_cameras)
+        faults += [] if fault.label in [each.label for each in listed] else [shift]
     conditions = make_conditions(env, [FROZEN], faults, config.evaluation)
     try:
         conditions.admit(config.policy, config.cameras)

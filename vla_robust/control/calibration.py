@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -15,7 +15,7 @@ from torch import Tensor
 from vla_robust.control.hooks import Method, Statistic
 from vla_robust.errors import InputError
 from vla_robust.policies.base import Policy
-from vla_robust.policies.digest import weights_digest
+from vla_robust.policies.digest import weights_digest, weights_sample
 
 FORMAT = 1
 CALIBRATION = "calibration.safetensors"
@@ -41,8 +41,10 @@ class Calibration:
     tensors: Mapping[str, Mapping[str, Tensor]]
     """By the name of the statistic, as are `figures`."""
     figures: Mapping[str, Mapping[str, Any]]
-    verified: WeakSet[Policy] = field(default_factory=WeakSet, compare=False, repr=False)
-    """Policies whose weights were found to be the origin's. Hashing them takes seconds at full size."""
+    verified: WeakKeyDictionary[Policy, list[float]] = field(
+        default_factory=WeakKeyDictionary, compare=False, repr=False
+    )
+    """Policies that had the origin's weights, with a sample of them. Hashing takes seconds at full size."""
 
     def __getitem__(self, statistic: type[Statistic]) -> Mapping[str, Tensor]:
         return self.tensors[statistic.name]
@@ -83,9 +85,10 @@ class Calibration:
         return calibration
 
     def check_weights(self, policy: Policy) -> None:
-        if policy not in self.verified and self.origin.weights != weights_digest(policy):
+        sample = weights_sample(policy)
+        if self.verified.get(policy) != sample and self.origin.weights != weights_digest(policy):
             raise InputError(f"The calibration was made for other weights. {_AGAIN}")
-        self.verified.add(policy)
+        self.verified[policy] = sample
 
     def check(self, policy: Policy, executed_steps: int, methods: Iterable[Method]) -> None:
         self.check_weights(policy)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from vla_robust.control.calibration import Calibration, Origin
 from vla_robust.control.controller import Controller
@@ -10,7 +10,7 @@ from vla_robust.control.hooks import Method, Statistic
 from vla_robust.control.replan import Replan
 from vla_robust.observation import Observation
 from vla_robust.policies.base import Policy
-from vla_robust.policies.digest import weights_digest
+from vla_robust.policies.digest import weights_digest, weights_sample
 
 
 class _Census(Method):
@@ -76,4 +76,6 @@ class Calibrator(Controller):
         )
         tensors = {name: result[0] for name, result in results.items()}
         figures = {name: result[1] for name, result in results.items()}
-        return Calibration(origin, tensors, figures, WeakSet([self.policy]))
+        return Calibration(
+            origin, tensors, figures, WeakKeyDictionary({self.policy: weights_sample(self.policy)})
+        )

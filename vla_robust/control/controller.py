@@ -194,8 +194,9 @@ class Controller:
             if self.executed_steps < policy.chunk_size:
                 then = state_batch(previous.observation)
                 leftover = policy.leftover(previous.chunk[None], self.executed_steps, then, state)[0]
-        # The caller may write the next state into the same array.
-        observation = replace(observation, state=observation.state.copy())
+        # The caller may write the next observation into the same arrays.
+        frames = {role: frame.copy() for role, frame in observation.frames.items()}
+        observation = replace(observation, state=observation.state.copy(), frames=frames)
         self.replan = replan = Replan(
             index, policy, observation, encoding, noise, previous, leftover, self.trace, self.override
         )

@@ -1,6 +1,7 @@
 """Which calibration each policy of a run gets: the user's, or one that is made once and cached."""
 
 import json
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -24,3 +25,14 @@ def calibration_path(conditions: Conditions, policy: PolicyInfo, platform: Mappi
     folder = cache_folder() / "calibrations"
     folder.mkdir(parents=True, exist_ok=True)
     return folder / f"{keyed_seed(identity):x}.safetensors"
+
+
+def kept_calibration(output: Path, label: str) -> Path:
+    return output / "calibrations" / f"{keyed_seed(label):x}.safetensors"
+
+
+def keep_calibration(file: Path, output: Path, label: str) -> None:
+    kept = kept_calibration(output, label)
+    if not kept.exists():
+        kept.parent.mkdir(exist_ok=True)
+        shutil.copyfile(file, kept.with_suffix(".draft")).replace(kept)

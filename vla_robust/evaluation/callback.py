@@ -1,18 +1,19 @@
 """`RobustnessEval`: closed-loop episodes beside anybody's LightningModule."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
 from torch import nn
 
 from vla_robust.callbacks.stacks import FROZEN, MethodEntry
 from vla_robust.control import Method
 from vla_robust.envs.base import EnvConfig
 from vla_robust.errors import InputError
-from vla_robust.evaluation.logged import PREFIX, scalars
+from vla_robust.evaluation.logged import PREFIX, possible_keys, scalars
 from vla_robust.evaluation.module import RolloutModule
 from vla_robust.evaluation.rollouts import Rollouts, refuse_sharding
 from vla_robust.evaluation.settings import DEFAULT_FAULTS
@@ -72,11 +73,10 @@ class RobustnessEval(Callback):
                 f"{strays[0]} is among the Trainer's callbacks, where it acts only on a RolloutModule. "
                 f"Move it into RobustnessEval(methods=[{strays[0]}()])."
             )
-        if any(saver._train_time_interval for saver in _savers(trainer)):
-            raise InputError(
-                "A ModelCheckpoint with train_time_interval would save weights that have not been evaluated. "
-                "Give it every_n_train_steps instead."
-            )
+        if sum(isinstance(callback, RobustnessEval) for callback in callbacks) > 1:
+            raise InputError("Two RobustnessEval callbacks would log the same keys. Give one all the faults.")
+        for saver in _savers(trainer):
+            self._check_saver(saver, callbacks)
         if stage == "fit" and self._rollouts.conditions.settings.calibration is not None:
             raise InputError(
                 "A calibration holds for one set of weights, and `fit` changes them. Leave `calibration` "
@@ -86,6 +86,11 @@ class RobustnessEval(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """By now `configure_model` has built the policy, and no training step has been spent."""
         self._admit(trainer, pl_module)
+        if {*map(id, self._policy.parameters())}.isdisjoint(map(id, pl_module.parameters())):
+            raise InputError(
+                f"The policy given to RobustnessEval is no part of {type(pl_module).__name__}, so training "
+                "would never change its score. Give the object that the module holds, or leave `policy` out."
+            )
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._last_step = trainer.global_step
@@ -111,8 +116,33 @@ class RobustnessEval(Callback):
         self._admit(trainer, pl_module)
         self._evaluate(trainer, pl_module)
 
+    def _check_saver(self, saver: ModelCheckpoint, callbacks: Sequence[Callback]) -> None:
+        conditions = self._rollouts.conditions
+        keys = possible_keys(conditions.stacks, [fault.label for fault in conditions.faults])
+        if saver.monitor not in keys:
+            nearest = get_close_matches(str(saver.monitor), keys, cutoff=0)
+            raise InputError(
+                f"A ModelCheckpoint monitors {saver.monitor!r}, which is never logged, so it would save "
+                f"nothing. The nearest keys are {', '.join(nearest)}."
+            )
+        if saver._train_time_interval:
+            raise InputError(
+                "A ModelCheckpoint with train_time_interval would save weights that have not been evaluated. "
+                "Give it every_n_train_steps instead."
+            )
+        if any(isinstance(callback, WeightAveraging) for callback in callbacks):
+            raise InputError(
+                f"Under weight averaging, a checkpoint would hold other weights than {saver.monitor!r} "
+                "scores. Monitor another key, and give the averaged policy to `evaluate` afterwards."
+            )
+
     def _due_with_epochs(self, trainer: Trainer) -> bool:
-        return not self._every or any(saver.every_n_epochs for saver in _savers(trainer))
+        # A ModelCheckpoint that missed its key at a step saves at the next validation instead.
+        return not self._every or any(
+            saver.every_n_epochs
+            or (saver._defer_save_until_validation and not saver._should_save_on_train_epoch_end(trainer))
+            for saver in _savers(trainer)
+        )
 
     def _admit(self, trainer: Trainer, pl_module: LightningModule) -> None:
         holder = pl_module if self._given is None else self._given

@@ -1,14 +1,26 @@
 """The keys that rollouts log to a Trainer."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from vla_robust.metrics.aggregates import PhysicalIndicators, SuccessRate, TaskProgress, indicator_vector
+from vla_robust.metrics.aggregates import (
+    NAMES,
+    PhysicalIndicators,
+    SuccessRate,
+    TaskProgress,
+    indicator_vector,
+)
 from vla_robust.reporting.runs import Row
 
 PREFIX = "robustness"
+
+
+def possible_keys(methods: Collection[str], faults: Collection[str]) -> list[str]:
+    cells = map("/".join, product(methods, faults, ("success", "progress", *NAMES)))
+    return [f"{PREFIX}/{key}" for key in ("success", *(f"{method}/success" for method in methods), *cells)]
 
 
 def scalars(rows: Sequence[Row]) -> dict[str, float]:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from vla_robust.errors import InputError, SimulatorError
 from vla_robust.evaluation.bench import Bench
-from vla_robust.evaluation.calibrations import calibration_path
+from vla_robust.evaluation.calibrations import calibration_path, keep_calibration, kept_calibration
 from vla_robust.evaluation.plan import Conditions, Job, PolicySource
 from vla_robust.evaluation.pool import Pool
 from vla_robust.evaluation.references import References
@@ -65,7 +65,7 @@ def evaluate(
             with _pool(conditions, needed, len(missing)) as pool:
                 platform = {"versions": library_versions(), "renderer": pool.inspect(needed)}
                 record_platform(output, manifest, platform)
-                missing = _prepared(conditions, missing, weak, pool, platform, manifest)
+                missing = _prepared(conditions, missing, weak, pool, platform, manifest, output)
                 write_json(output / MANIFEST, manifest)
                 missing = list(_patched(missing, pool, output))
                 rows = (
@@ -105,13 +105,20 @@ def _prepared(
     pool: Pool,
     platform: Mapping[str, Any],
     manifest: dict[str, Any],
+    output: Path,
 ) -> list[Job]:
-    """The jobs with what their methods need, made and checked now. Calibrations go into the manifest."""
+    """The jobs with what their methods need, made and checked now.
+
+    The run keeps its calibrations, since one made anew on another platform differs in its last bits.
+    """
     if not conditions.methods:
         return list(jobs)
     extras: dict[str, dict[str, Any]] = {}
     for label, job in {job.labels[0]: job for job in jobs}.items():
-        path = calibration_path(conditions, job.policy, platform) if conditions.statistics else None
+        path = None
+        if conditions.statistics:
+            kept = kept_calibration(output, label)
+            path = kept if kept.exists() else calibration_path(conditions, job.policy, platform)
         extras[label] = {"calibration": path, "weak_policy": weak[label]}
         if path and not path.exists():
             print(f"Calibrating {label} on nominal episodes of its own. This is done once.", flush=True)
@@ -122,6 +129,9 @@ def _prepared(
                     "rows from the two would share a label. Choose a new output folder."
                 )
             print(f"{label}: {describe_calibration(described)}", flush=True)
+    for label, extra in extras.items():
+        if extra["calibration"]:
+            keep_calibration(extra["calibration"], output, label)
     return [replace(job, **extras[job.labels[0]]) for job in jobs]
 
 

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import pairwise
 
+import cv2
 import numpy as np
 
 from vla_robust.errors import InputError
-from vla_robust.observation import STATE
+from vla_robust.observation import STATE, Frames
 from vla_robust.training.samples import read_columns
 from vla_robust.training.source import DatasetSource
 
 _WAYPOINTS = 32
+_GRID, _COMPRESSION_ERROR = (8, 8), 8
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,19 @@ def outline_episodes(dataset: DatasetSource) -> list[Outline]:
     ]
 
 
+def look_alike(one: Frames, other: Frames) -> bool:
+    """Whether the frames differ by no more than video compression does, in brightness on a coarse grid."""
+    return all(
+        np.abs(_coarse(frame) - _coarse(other[role])).max() <= _COMPRESSION_ERROR
+        for role, frame in one.items()
+    )
+
+
+def _coarse(frame: np.ndarray) -> np.ndarray:
+    grey = cv2.cvtColor(frame.astype(np.float32), cv2.COLOR_RGB2GRAY)
+    return cv2.resize(grey, _GRID, interpolation=cv2.INTER_AREA)
+
+
 def match_demonstrations(
     targets: Sequence[Outline],
     sources: Sequence[Outline],
@@ -94,6 +109,7 @@ def match_demonstrations(
     if not candidates:
         raise InputError(
             "The source dataset has no episode before the target demonstration. Give the dataset from before "
-            "the change as `data`, or name the episodes from after it in one_shot.episodes."
+            "the change as `data`, and name the episodes from after it in one_shot.episodes. If the two "
+            "only look alike, name the counterparts in one_shot.source_episodes."
         )
     return [min((pair(target, source) for source in candidates), key=unlikeness) for target in targets]
