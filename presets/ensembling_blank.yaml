@@ -5,7 +5,6 @@ executed_steps: 2
 methods: [mean_ensemble, median_ensemble]
 faults:
   - clean
-  - blackout_scene+blackout_wrist@bursts:1:8
   - blackout_scene+blackout_wrist@bursts:2:8
   - blackout_scene+blackout_wrist@bursts:3:8
   - blackout_scene+blackout_wrist@bursts:4:8

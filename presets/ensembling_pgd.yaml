@@ -2,4 +2,4 @@
 # The same under bursts of PGD, with 10 iterations.
 defaults: [ensembling_blank, _self_]
 episodes: 50
-faults: ["pgd:10@bursts:2:8", "pgd:10@bursts:3:8", "pgd:10@bursts:4:8"]
+faults: ["pgd:10@bursts:2:8", "pgd:10@bursts:3:8"]

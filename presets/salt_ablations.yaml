@@ -1,6 +1,6 @@
 # @package _global_
 # SALT's ablations and its one-update diagnostic, on the tabletop under the paper's Gaussian blur.
-episodes: 100
+episodes: 50
 faults: [gaussian_blur:5]
 methods:
   - frozen
