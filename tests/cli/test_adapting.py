@@ -222,7 +222,8 @@ def test_a_recipes_export_reloads_with_identical_actions(given, tmp_path, monkey
     fit(tmp_path, f"recipe={recipe}", f"policy={start}", given.target, "one_shot.episodes=1", *data)
     expected, base = trained[-1], load_policy(start).float()
     if recipe == "dart":
-        merged = domain_arithmetic(*(policy.lerobot.state_dict() for policy in (base, *trained)))
+        target, source = trained
+        merged = domain_arithmetic(*(policy.lerobot.state_dict() for policy in (base, source, target)))
         expected.lerobot.load_state_dict(merged)
     reloaded = load_policy(tmp_path / "run/policy")
     actions = our_actions(reloaded)
