@@ -48,7 +48,7 @@ def test_a_recipe_trains_and_its_export_reloads_with_identical_actions(
     assert torch.equal(our_actions(reloaded), our_actions(trained[0].eval()))
     assert state_is_withheld(reloaded) == withhold
     before, after = (load_file(folder / "model.safetensors") for folder in (start, tmp_path / "run/policy"))
-    assert any(not torch.equal(before[name].float(), after[name]) for name in before)
+    assert any(not torch.equal(before[name].float(), after[name]) for name in before.keys() & after.keys())
 
 
 def test_a_state_stays_withheld_through_a_later_fit_which_says_so(saved, tmp_path):
