@@ -159,3 +159,12 @@ def test_the_long_arm_meets_the_same_scene_with_other_joint_angles_and_looks(tab
     np.testing.assert_allclose(other.state, usual.state, atol=1e-3)
     for role, frame in usual.frames.items():
         assert 0.01 < (abs(frame.astype(int) - other.frames[role]).max(axis=2) > 20).mean() < 0.3
+
+
+def test_an_object_that_is_flicked_into_a_tumble_does_not_break_the_physics(tabletop):
+    tabletop.reset("red_on_tray", 0, 0)
+    tabletop.data.joint("purple").qpos[2] += 0.2
+    tabletop.data.joint("purple").qvel = (0, 0, 1, 100, 100, 300)
+    for _ in range(20):
+        tabletop.step(np.zeros(4), False)
+    assert np.abs(tabletop.data.qvel).max() < 1000

@@ -25,6 +25,8 @@ LEASH = 0.03
 """How far a blocked arm's set point may run ahead of it, in metres."""
 HOME = np.array([0.0, 0.0, 0.19])
 SETTLE_STEPS = 2
+RUNAWAY_SPIN, FLICKED_SPIN = 1000.0, 100.0
+"""In rad/s. The integrator feeds the tumbling of an oblong object in flight, until the state overflows."""
 
 
 class Tabletop(Env):
@@ -34,6 +36,7 @@ class Tabletop(Env):
         self.model = build_model(self.arm, config.image_size, self.spec.fps)
         self.data = mujoco.MjData(self.model)
         self.world = World(self.model, self.data)
+        self._spins = self.data.qvel[len(JOINTS) + 2 :].reshape(-1, 6)[:, 3:]
         self._delta = config.control == "delta"
         self._stage = Stage(self.model, self.data, anatomy(self.arm), {role: role for role in ROLES})
         try:
@@ -124,10 +127,16 @@ class Tabletop(Env):
             set_points += increment
             mujoco.mj_step(self.model, self.data)
             self._probe.watch()
+            self._slow_runaway_spins()
         # MuJoCo answers a diverging state by silently resetting it, which must not pass for a task failure.
         if self.data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number:
             raise RuntimeError("The tabletop's physics diverged.")
         mujoco.mj_forward(self.model, self.data)
+
+    def _slow_runaway_spins(self) -> None:
+        if np.abs(self._spins).max() > RUNAWAY_SPIN:
+            speeds = np.linalg.norm(self._spins, axis=1, keepdims=True)
+            self._spins *= FLICKED_SPIN / np.where(speeds > RUNAWAY_SPIN, speeds, FLICKED_SPIN)
 
     def _observe(self, render: bool, shift: SceneShift) -> Observation:
         frames = {}
