@@ -7,4 +7,3 @@ faults:
   - clean
   - blackout_scene+blackout_wrist@bursts:2:8
   - blackout_scene+blackout_wrist@bursts:3:8
-  - blackout_scene+blackout_wrist@bursts:4:8
