@@ -59,7 +59,7 @@ def test_steps_match_nesterov_sgd_written_out(pocket, pocket_calibration):
 
 
 def test_steps_too_small_for_bf16_add_up(pocket):
-    policy, actmad = deepcopy(pocket), ActMAD(rate=1e-6)
+    policy, actmad = deepcopy(pocket).bfloat16().float(), ActMAD(rate=1e-6)
     calibration = calibrate(policy)
     start = torch.cat([w.flatten() for w in policy.bfloat16().lerobot.model.vision.parameters()]).detach()
 
