@@ -1,7 +1,7 @@
 """What a robot perceives at one control step, and the roles that its cameras play."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,3 +27,8 @@ class Observation:
     instruction: str
     earlier: tuple["Observation", ...] = ()
     """For a policy with a history: the control steps just before, oldest first. The Controller adds them."""
+
+    def copy(self) -> "Observation":
+        """With a state and frames of its own, since a caller may write the next ones into the same arrays."""
+        frames = {role: frame.copy() for role, frame in self.frames.items()}
+        return replace(self, state=self.state.copy(), frames=frames)

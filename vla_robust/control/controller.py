@@ -4,7 +4,6 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -194,11 +193,8 @@ class Controller:
             if self.executed_steps < policy.chunk_size:
                 then = state_batch(previous.observation)
                 leftover = policy.leftover(previous.chunk[None], self.executed_steps, then, state)[0]
-        # The caller may write the next observation into the same arrays.
-        frames = {role: frame.copy() for role, frame in observation.frames.items()}
-        observation = replace(observation, state=observation.state.copy(), frames=frames)
         self.replan = replan = Replan(
-            index, policy, observation, encoding, noise, previous, leftover, self.trace, self.override
+            index, policy, observation.copy(), encoding, noise, previous, leftover, self.trace, self.override
         )
         for method in self.methods:
             method.on_encoding(self, replan)

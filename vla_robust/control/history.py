@@ -13,9 +13,8 @@ class History:
         self._steps: deque[Observation] = deque(maxlen=self._length)
 
     def record(self, observation: Observation) -> None:
-        if self._length:  # Copies, since the caller may write the next step into the same arrays.
-            frames = {role: frame.copy() for role, frame in observation.frames.items()}
-            self._steps.append(Observation(observation.state.copy(), frames, observation.instruction))
+        if self._length:
+            self._steps.append(replace(observation.copy(), earlier=()))
 
     def complete(self, observation: Observation) -> Observation:
         """The observation with its `earlier` steps. Before the episode's first, that one repeats."""
