@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 _SUBPACKAGES = (
-    *("arithmetic", "callbacks", "control", "envs", "evaluation"),
+    *("arithmetic", "callbacks", "control", "deploy", "envs", "evaluation"),
     *("faults", "metrics", "policies", "reporting", "training"),
 )
 _IN_EVALUATION = {"run_benchmark": "benchmark", "RolloutModule": "module", "RobustnessEval": "callback"}
