@@ -98,8 +98,8 @@ def test_two_workers_give_the_same_rows(sweep, tmp_path):
 
 
 def test_all_policies_get_the_reference_policys_onsets_from_the_cache(sweep, tmp_path, monkeypatch):
-    jobs, run_episode = [], bench.run_episode
-    monkeypatch.setattr(bench, "run_episode", lambda *given: jobs.append(given[2]) or run_episode(*given))
+    jobs, run_group = [], bench.run_group
+    monkeypatch.setattr(bench, "run_group", lambda *given: jobs.extend(given[1]) or run_group(*given))
     run_benchmark("tabletop_early", ENV, faults=["fog"], episodes=3, reference="tabletop", output=tmp_path)
     assert [row["onset"] for row in read_rows(tmp_path)] == [
         row["onset"] for row in read_rows(sweep) if row["fault"] == "fog"

@@ -25,6 +25,8 @@ class CameraDetector(Method):
         darkness, flatness, motion: as for `vla_robust.liveness.Liveness`.
     """
 
+    batchable = True
+
     def __init__(
         self,
         *,
@@ -87,6 +89,8 @@ class MeanEmbeddings(Statistic):
 class MeanEmbedding(CameraDetector):
     """Puts a dead camera's nominal mean in place of its tokens ("Blackout vs. Freeze", section 4.2)."""
 
+    batchable = True
+
     def needs_statistics(self) -> tuple[type[Statistic], ...]:
         return (MeanEmbeddings,)
 
@@ -98,6 +102,8 @@ class MeanEmbedding(CameraDetector):
 
 class MaskCamera(CameraDetector):
     """Lets nothing attend to a dead camera (appendix G.2 there, where an oracle names the camera)."""
+
+    batchable = True
 
     def check_policy(self, policy: Policy | PolicyInfo, executed_steps: int) -> None:
         super().check_policy(policy, executed_steps)
@@ -112,6 +118,8 @@ class MaskCamera(CameraDetector):
 
 class Hold(CameraDetector):
     """Stops the arm and keeps its grip while a camera is dead. It then goes on with a new chunk."""
+
+    batchable = True
 
     def on_episode_start(self, controller: Controller) -> None:
         if controller.actuation is None:

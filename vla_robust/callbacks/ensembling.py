@@ -46,6 +46,8 @@ class TemporalEnsemble(Method):
         decay: for the mean, whose weights are exp(−decay · age in replans).
     """
 
+    batchable = True
+
     def __init__(self, aggregator: str = "median", *, decay: float = DECAY) -> None:
         if aggregator not in AGGREGATORS:
             raise unknown("aggregator", aggregator, AGGREGATORS)

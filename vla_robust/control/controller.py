@@ -14,7 +14,7 @@ from vla_robust.actuation import Actuation
 from vla_robust.control.calibration import Calibration, needed_statistics
 from vla_robust.control.history import History
 from vla_robust.control.hooks import Method, Oracle
-from vla_robust.control.replan import Replan, check_frames, encode, normalised_states, state_batch
+from vla_robust.control.replan import Replan, check_frames, normalised_states, state_batch
 from vla_robust.control.weak import NO_WEAK_POLICY, check_weak_policy
 from vla_robust.errors import InputError
 from vla_robust.liveness import FROZEN, Liveness
@@ -81,6 +81,8 @@ class Controller:
         self._queue: deque[np.ndarray] = deque()
         self._history = History(policy.history)
         self._undo = ExitStack()
+        self._prepared: float | None = None
+        """The seconds that the first half of a replan took, until its second half."""
 
     def reset(self, *key: int | str) -> None:
         """Start an episode whose random draws depend on `key` alone: a seed, and whatever else names it."""
@@ -110,12 +112,30 @@ class Controller:
         """The episode's random numbers for one purpose and one replan. Streams do not disturb each other."""
         return keyed_rng(*self._running(), stream, index)
 
+    def prepare(self, observation: Observation, oracle: Oracle | None = None) -> Replan | None:
+        """The first half of a replan, up to the policy's input. `act` runs it unless the caller has.
+
+        If all the methods are `batchable`, the caller may set the chunk in between, and put the time that
+        it took in the trace. None means that the arm holds.
+        """
+        started, observation = time.perf_counter(), self._history.complete(observation)
+        self._running()
+        self._check_frames(observation)
+        with self.computing():
+            self.trace, self.override, self.holding = {}, self._freshness(observation), False
+            for method in self.methods:
+                method.on_frames(self, observation)
+            # After a hold, the last leftover is not what was executed.
+            self.replan = None if self.holding else self._ask(observation, oracle)
+        self._prepared = time.perf_counter() - started
+        return self.replan
+
     def act(self, observation: Observation, oracle: Oracle | None = None) -> np.ndarray:
         """The action to send now, in the robot's units. It is always finite."""
         self._running()
         with self.computing():
             if not self._queue:
-                self._fill_queue(self._history.complete(observation), oracle)
+                self._fill_queue(observation, oracle)
             self._history.record(observation)
             action = self._queue.popleft()
             for method in self.methods:
@@ -133,7 +153,7 @@ class Controller:
         try:
             self._undo.close()
         finally:
-            self._key = self.replan = None
+            self._key = self.replan = self._prepared = None
             self._queue.clear()
             self._history, self.holding = History(self.policy.history), False
 
@@ -149,20 +169,17 @@ class Controller:
         return self._key
 
     def _fill_queue(self, observation: Observation, oracle: Oracle | None) -> None:
-        started = time.perf_counter()
-        self._check_frames(observation)
-        self.trace, self.override, self.holding = {}, self._freshness(observation), False
-        for method in self.methods:
-            method.on_frames(self, observation)
-        if self.holding:
+        if self._prepared is None:
+            self.prepare(observation, oracle)
+        started, self._prepared = time.perf_counter() - (self._prepared or 0.0), None
+        if self.replan is None:
             assert self.actuation, "A hold needs `actuation`."
-            self.replan = None  # Its leftover will not be executed.
             actions = np.tile(self.actuation.still(self._sent, observation.state), (self.executed_steps, 1))
         else:
-            actions = self._replan(observation, oracle)
+            actions = self._answer(self.replan)
         self._queue.extend(actions)
         self._replans += 1
-        self.trace[LATENCY] = time.perf_counter() - started
+        self.trace[LATENCY] = self.trace.get(LATENCY, 0.0) + time.perf_counter() - started
 
     def _check_frames(self, observation: Observation) -> None:
         if missing := [role for role in self.policy.cameras if role not in observation.frames]:
@@ -179,7 +196,7 @@ class Controller:
         dead = self._liveness.dead(observation.frames, observation.state)
         return Override(stale=frozenset(role for role in dead if dead[role] == FROZEN))
 
-    def _replan(self, observation: Observation, oracle: Oracle | None) -> np.ndarray:
+    def _ask(self, observation: Observation, oracle: Oracle | None) -> Replan:
         policy, previous, index = self.policy, self.replan, self._replans
         noise = torch.from_numpy(
             self.rng("flow", index).standard_normal((1, *policy.noise_shape), np.float32)
@@ -187,15 +204,17 @@ class Controller:
         self._tell(oracle)
         for method in self.methods:
             observation = method.on_observation(self, observation)
-        encoding, state, leftover = encode(policy, observation, self.override), state_batch(observation), None
+        state, leftover = state_batch(observation), None
         if previous:
             previous.previous = None
             if self.executed_steps < policy.chunk_size:
                 then = state_batch(previous.observation)
                 leftover = policy.leftover(previous.chunk[None], self.executed_steps, then, state)[0]
-        self.replan = replan = Replan(
-            index, policy, observation.copy(), encoding, noise, previous, leftover, self.trace, self.override
-        )
+        return Replan(index, policy, observation.copy(), noise, previous, leftover, self.trace, self.override)
+
+    def _answer(self, replan: Replan) -> np.ndarray:
+        if not all(method.batchable for method in self.methods):
+            replan.encoding = replan.encoding  # Made before any hook can change the encoder.
         for method in self.methods:
             method.on_encoding(self, replan)
         replan.chunk = replan.chunk  # Sampled by now, so that what a later hook changes cannot reach it.
@@ -204,7 +223,8 @@ class Controller:
         for method in self.methods:
             method.on_plan(self, replan)
         self.trace = replan.trace
-        actions = policy.to_robot((replan.chunk if replan.plan is None else replan.plan)[None], state)
+        chunk = replan.chunk if replan.plan is None else replan.plan
+        actions = self.policy.to_robot(chunk[None], state_batch(replan.observation))
         return actions[0, : self.executed_steps].numpy().copy()
 
     def _tell(self, oracle: Oracle | None) -> None:

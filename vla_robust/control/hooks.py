@@ -33,6 +33,13 @@ class Method(Callback):
 
     changes_encoder: ClassVar[bool] = False
     """Whether encodings of different replans come from different weights."""
+    batchable: ClassVar[bool] = False
+    """Whether it leaves the policy, the encoding and the noise alone. An evaluation may then sample its
+    chunks in a batch with other episodes', or once for all that ask the same. A subclass must say so anew."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.batchable = vars(cls).get("batchable", False)
 
     def settings(self) -> dict[str, Any]:
         """What a run's manifest records: by default, the attributes whose names have no leading underscore.

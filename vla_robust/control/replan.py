@@ -22,7 +22,6 @@ class Replan:
     index: int
     policy: Policy
     observation: Observation
-    encoding: Encoding
     noise: Tensor
     previous: "Replan | None"
     leftover: Tensor | None
@@ -35,6 +34,10 @@ class Replan:
     """What went into the encoding beside the observation."""
     plan: Tensor | None = None
     """What to execute in the chunk's place. The next leftover is still the chunk's."""
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        return encode(self.policy, self.observation, self.override)
 
     @cached_property
     def chunk(self) -> Tensor:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -86,6 +86,17 @@ class Env(ABC):
     @abstractmethod
     def expert(self) -> Expert:
         """A scripted expert for the current episode. Raises InputError if its task has none."""
+
+    def save(self) -> Any:
+        """What `restore` needs to come back to this step, also after other episodes of the same task.
+
+        None means that it cannot. Episodes that begin alike then replay their actions, without rendering.
+        """
+        return None
+
+    def restore(self, saved: Any) -> None:
+        """Only `step` follows, and it must give what it would have given after `save`."""
+        raise NotImplementedError
 
     @abstractmethod
     def close(self) -> None: ...

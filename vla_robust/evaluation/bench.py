@@ -1,6 +1,6 @@
 """One simulator and one policy at a time, on which jobs run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from vla_robust.envs.base import Env, EnvConfig
 from vla_robust.envs.graphics import renderer_name
 from vla_robust.errors import SimulatorError
 from vla_robust.evaluation.adversary import find_patch
-from vla_robust.evaluation.episode import run_episode
+from vla_robust.evaluation.batching import run_group
 from vla_robust.evaluation.nominal import calibrate_in
 from vla_robust.evaluation.plan import Job
 from vla_robust.evaluation.settings import CalibrationSettings, EvaluationSettings
@@ -40,6 +40,7 @@ class Bench:
     executed_steps: int
     device: str
     threads: int
+    batch: int
     tick: Callable[[], None] = lambda: None
     _simulator: Env | None = None
     _loaded: Loaded | None = None
@@ -75,11 +76,11 @@ class Bench:
         policy, autocast = self._load(job.policy).policy, self.settings.precision == "bf16"
         return find_patch(self._started(), policy, self.executed_steps, autocast, job.fault, self.tick)
 
-    def run(self, job: Job) -> Row:
-        settings, controller = self.settings, self._controller(job)
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Row]]:
+        """As `run_group`."""
         try:
-            return run_episode(
-                self._started(), controller, job, settings.seed, settings.thresholds, self.tick
+            yield from run_group(
+                self._started(), jobs, self._controller, self.settings, self.batch, self.tick
             )
         except SimulatorError:
             self.close()

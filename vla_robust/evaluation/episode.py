@@ -2,18 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 
 import numpy as np
 
-from vla_robust.control import Controller, Oracle
+from vla_robust.control import Controller, Oracle, Replan
 from vla_robust.control.history import History
-from vla_robust.envs.base import Env
 from vla_robust.evaluation.adversary import attacked, biasing
-from vla_robust.evaluation.nominal import simulating
+from vla_robust.evaluation.branches import Branches, Start
 from vla_robust.evaluation.plan import Job
 from vla_robust.metrics.indicators import Thresholds, measure
 from vla_robust.observation import Observation
+from vla_robust.policies.override import NO_OVERRIDE
 from vla_robust.reporting.clips import write_clip
 from vla_robust.reporting.runs import Row
 from vla_robust.scene import NO_SHIFT
@@ -22,11 +22,17 @@ GRIPPER_DEAD_BAND = 0.25
 """Commands nearer to zero take no side, so that a 0..1 gripper's noise around "open" is not a switch."""
 
 
-def run_episode(
-    env: Env, controller: Controller, job: Job, seed: int, thresholds: Thresholds, tick: Callable[[], None]
-) -> Row:
-    """The row is a function of the job and the seed, but for its timings. `tick` is called at every step.
+def play(
+    env: Branches,
+    controller: Controller,
+    job: Job,
+    seed: int,
+    thresholds: Thresholds,
+    tick: Callable[[], None],
+) -> Generator[Replan, None, Row]:
+    """Yields each replan whose chunk the caller may set, and returns the row. `tick` is called at every step.
 
+    The row is a function of the job and the seed, but for its timings.
     Its "traces" map each name that a replan traced to a list with an entry for every replan.
     """
     started = time.perf_counter()
@@ -35,17 +41,20 @@ def run_episode(
     fault = job.fault.start(key, controller.executed_steps, job.reference_steps, controller.policy.history)
     unattacked = History(controller.policy.history)
     actions, readings, gaps, traces, shown, progress = [], [], [], [], [], 0.0
-    with simulating():
-        observation = env.reset(task.name, initial_state, seed, fault.shift(0))
+    moment = env.reset(Start(task.name, initial_state, seed, fault.shift(0)))
     with controller:
         controller.reset(*key)
         for step in range(task.max_steps):
             tick()
+            observation = moment.observation.copy()  # Other episodes will see the original.
             frames = fault.apply(observation.frames, step) if observation.frames else {}
             oracle = Oracle(step == fault.onset, observation.frames if job.fault.shift == NO_SHIFT else None)
             seen = Observation(observation.state, frames, observation.instruction)
             if controller.replans_next:
                 query = attacked(controller, fault, unattacked.complete(seen), step)
+                replan = controller.prepare(query, oracle) if job.batchable else None
+                if replan and replan.override == NO_OVERRIDE:
+                    yield replan
                 with biasing(controller.policy, fault, step):
                     action = controller.act(query, oracle)
                 gaps.append(controller.replan.gap if controller.replan else None)
@@ -57,17 +66,17 @@ def run_episode(
             fault.record_action(action)
             actions.append(action)
             render = controller.wants_frames or fault.wants_frames(step + 1)
-            with simulating():
-                observation = env.step(action, render, fault.shift(step + 1))
-                readings.append(env.probe.read())
-                progress, success = max(progress, env.progress), bool(env.success)
-            if success:
+            before_onset = fault.onset is None or step < fault.onset
+            moment = env.step(moment, action, render, fault.shift(step + 1), keep=before_onset)
+            readings.append(moment.reading)
+            progress = max(progress, moment.progress)
+            if moment.success:
                 break
 
     commands, onset, steps = np.stack(actions), fault.onset, len(actions)
     trace = {
         name: np.stack([reading[name] for reading in readings]) for name in readings[0]
-    } | env.probe.constants
+    } | moment.constants
     trace |= {
         "translation": commands[:, list(env.spec.translation)],
         "rotation": commands[:, list(env.spec.rotation)],
@@ -80,14 +89,14 @@ def run_episode(
         "task": task.name,
         "episode": initial_state,
         "seed": seed,
-        "success": success,
+        "success": moment.success,
         "progress": float(progress),
         "steps": steps,
         "onset": onset,
         "fault_began": began,
         "schedule_key": f"onset {onset}" if job.fault.needs_reference else "own",
         "instruction": observation.instruction,
-        "state_hash": env.probe.state_hash,
+        "state_hash": moment.state_hash,
         "gripper_switches": int(np.count_nonzero(np.diff(grips[abs(grips) > GRIPPER_DEAD_BAND] > 0))),
         "indicators": {
             "episode": measure(trace, thresholds),

@@ -23,6 +23,7 @@ from vla_robust.policies.sources import DEFAULT_POLICY
 from vla_robust.scene import NO_SHIFT
 
 EPISODES_PER_TASK = 20
+GPU_BATCH = 8
 PolicySource = str | Path | None
 
 
@@ -50,6 +51,11 @@ class Job:
     def key(self) -> tuple[str, str, str, str, int]:
         return *self.labels, self.episode.task.name, self.episode.initial_state
 
+    @property
+    def batchable(self) -> bool:
+        """Whether its chunks are the unchanged policy's."""
+        return all(method.batchable for method in self.stack) and not self.fault.needs_policy
+
 
 @dataclass(frozen=True)
 class Conditions:
@@ -69,16 +75,23 @@ class Conditions:
         return [method for stack in self.stacks.values() for method in stack]
 
     @property
+    def batch(self) -> int:
+        return self.settings.batch or (GPU_BATCH if torch.device(self.device).type == "cuda" else 1)
+
+    @property
     def statistics(self) -> list[type[Statistic]]:
         """What the methods need of a calibration."""
         return needed_statistics(self.methods)
 
     def describe(self) -> dict[str, Any]:
         """What decides the rows, as the manifest records it."""
-        spec, settings, given = self.spec, self.settings, {}
+        spec, settings = self.spec, self.settings
+        given: dict[str, Any] = {}
         if self.statistics and settings.calibration is not None:
             with find_calibration(settings.calibration).open("rb") as file:
                 given["calibration"] = hashlib.file_digest(file, "sha256").hexdigest()
+        if settings.batch is not None:
+            given["batch"] = settings.batch
         return given | {
             "env": {
                 "name": spec.name,

@@ -1,19 +1,21 @@
 """Runs jobs on workers, or in this process, and retries those that the simulator failed."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from queue import LifoQueue
+from queue import LifoQueue, SimpleQueue
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from vla_robust.errors import SimulatorError
+from vla_robust.evaluation.batching import group_jobs
 from vla_robust.evaluation.bench import Bench
 from vla_robust.evaluation.plan import Job
-from vla_robust.evaluation.worker import Worker
+from vla_robust.evaluation.worker import Worker, results
 from vla_robust.policies import PolicyInfo
 from vla_robust.reporting.runs import Row
 
@@ -64,36 +66,57 @@ class Pool:
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Row]]:
         """Each job with its row, as they finish."""
-        if self._workers:
-            futures = as_completed([self._threads.submit(self._attempt, job) for job in jobs])
-            outcomes: Iterator[tuple[Job, Row | None]] = (future.result() for future in futures)
-        else:
-            outcomes = map(self._attempt, jobs)
-        for job, row in outcomes:
-            if row:
-                yield job, row
-            elif len(self.lost) >= MOST_LOST:
-                return
+        groups = list(group_jobs(jobs, self._bench.batch, math.ceil(len(jobs) / max(1, self._workers))))
+        if not self._workers:
+            for group in groups:
+                yield from self._attempt(group)
+            return
+        arrivals: SimpleQueue[tuple[Job, Row] | Future] = SimpleQueue()
 
-    def _attempt(self, job: Job) -> tuple[Job, Row | None]:
-        name = " / ".join(map(str, job.key))
-        for attempt in range(1, ATTEMPTS + 1):
-            if self._closing or len(self.lost) >= MOST_LOST:
-                return job, None
+        def deliver(group: list[Job]) -> None:
+            for outcome in self._attempt(group):
+                arrivals.put(outcome)
+
+        for group in groups:
+            self._threads.submit(deliver, group).add_done_callback(arrivals.put)
+        for _ in groups:
+            while not isinstance(arrival := arrivals.get(), Future):
+                yield arrival
+            arrival.result()
+
+    def _attempt(self, group: list[Job]) -> Iterator[tuple[Job, Row]]:
+        """A failure counts against the first job without a row. That one is then tried alone."""
+        failures = 0
+        while group and not self._closing and len(self.lost) < MOST_LOST:
+            tried, done = group[:1] if failures else group, set()
             try:
-                return job, self._call("run", job)
+                for place, row in self._stream("run", tried):
+                    done.add(place)
+                    yield tried[place], row
+                problem = None
             except SimulatorError as error:
-                problem = f"{name}: {error}"
-                if not self._closing:
-                    log.warning("Attempt %d of %d failed in %s", attempt, ATTEMPTS, problem)
-        self.lost.append(problem)
-        return job, None
+                problem = error
+            group = [job for place, job in enumerate(group) if place not in done]
+            if len(done) == len(tried):
+                failures = 0
+            elif not self._closing:
+                failures += 1
+                named = f"{' / '.join(map(str, group[0].key))}: {problem}"
+                log.warning("Attempt %d of %d failed in %s", failures, ATTEMPTS, named)
+                if failures == ATTEMPTS:
+                    self.lost.append(named)
+                    group, failures = group[1:], 0
 
     def _call(self, method: str, argument: Any) -> Any:
+        (result,) = self._stream(method, argument)
+        return result
+
+    def _stream(self, method: str, argument: Any) -> Iterator[Any]:
         if not self._workers:
-            return getattr(self._bench, method)(argument)
+            yield from results(self._bench, method, argument)
+            return
         worker = self._idle.get()
         try:
-            return worker.call(method, argument)
+            yield from worker.call(method, argument)
         finally:
             self._idle.put(worker)

@@ -30,6 +30,7 @@ class References:
             "name": run["env"]["name"],
         }
         shared = {name: run[name] for name in ("seed", "executed_steps", "precision", "device")}
+        shared |= {"batch": conditions.batch} if conditions.batch > 1 else {}
         identity = json.dumps([policy.hash, policy.cameras, env, shared, platform], sort_keys=True)
         self._folder = cache_folder() / "references" / f"{keyed_seed(identity):x}"
         self._folder.mkdir(parents=True, exist_ok=True)

@@ -19,7 +19,7 @@ from vla_robust.envs.base import Env, EnvConfig
 from vla_robust.envs.catalogue import find_environment
 from vla_robust.errors import InputError, unknown
 from vla_robust.evaluation.adversary import find_patch
-from vla_robust.evaluation.episode import run_episode
+from vla_robust.evaluation.batching import run_group
 from vla_robust.evaluation.nominal import calibrate_in
 from vla_robust.evaluation.plan import Episode, Job, make_conditions
 from vla_robust.evaluation.settings import CalibrationSettings, EvaluationSettings
@@ -105,8 +105,8 @@ class Rollouts:
                 for fault in conditions.faults
             ]
 
-            def run(job: Job) -> Row:
-                controller = Controller(
+            def control(job: Job) -> Controller:
+                return Controller(
                     policy,
                     steps,
                     job.stack,
@@ -115,21 +115,24 @@ class Rollouts:
                     weak_policy=weak,
                     actuation=env.spec.actuation,
                 )
-                settings = conditions.settings
-                return run_episode(env, controller, job, settings.seed, settings.thresholds, lambda: None)
+
+            def run(jobs: Sequence[Job]) -> list[Row]:
+                return [row for _, row in run_group(env, jobs, control, conditions.settings)]
 
             for episode in episodes:
                 job, reference = Job(("policy", FROZEN, CLEAN), info, (), Fault(CLEAN), episode), None
                 if any(fault.needs_reference for fault in conditions.faults):
-                    reference = run(job)
+                    (reference,) = run([job])
                     job = replace(job, reference_steps=reference["steps"])
-                for method, stack in conditions.stacks.items():
-                    for fault in faults:
-                        if reference and not stack and fault.schedule is None:
-                            yield reference | {"method": method}
-                        else:
-                            labels = ("policy", method, fault.label)
-                            yield run(replace(job, labels=labels, stack=stack, fault=fault))
+                jobs = [
+                    replace(job, labels=("policy", method, fault.label), stack=stack, fault=fault)
+                    for method, stack in conditions.stacks.items()
+                    for fault in faults
+                ]
+                known = [reference if not (job.stack or job.fault.schedule) else None for job in jobs]
+                rows = iter(run([job for job, row in zip(jobs, known, strict=True) if not row]))
+                for job, row in zip(jobs, known, strict=True):
+                    yield row | {"method": job.labels[1]} if row else next(rows)
 
     def _calibration(self, env: Env, policy: Policy, autocast: bool) -> Calibration | None:
         conditions, nominal = self.conditions, CalibrationSettings()

@@ -170,7 +170,9 @@ def _pool(conditions: Conditions, policies: Sequence[PolicyInfo], episodes: int)
         most = min(_cores(), fitting, MOST_DEFAULT_WORKERS, episodes // EPISODES_PER_WORKER)
         workers = max(1, most) if _are_small(policies) else 1
     threads = settings.threads or default_threads(policies)
-    bench = Bench(conditions.env, settings, conditions.executed_steps, conditions.device, threads)
+    bench = Bench(
+        conditions.env, settings, conditions.executed_steps, conditions.device, threads, conditions.batch
+    )
     return Pool(bench, min(workers, episodes))
 
 

@@ -27,6 +27,8 @@ class EvaluationSettings:
     device: None takes a CUDA device if there is one.
     workers: processes to run episodes in; 0 runs them in this one. None suits the policy and machine.
     threads: torch threads for each worker. None means one for a small policy, and up to 8 otherwise.
+    batch: how many episodes of a worker share a call of the policy. Its value changes the last bits of a
+        chunk. None means 8 on a CUDA device, and 1 elsewhere.
     timeout: seconds without a step after which a worker counts as hung.
     clips: how many episodes of each policy, method and fault to save as video.
     """
@@ -48,6 +50,7 @@ class EvaluationSettings:
     threads: int | None = None
     timeout: float = 600.0
     clips: int = 2
+    batch: int | None = field(default=None, metadata=OPTIONAL)
 
     def __post_init__(self) -> None:
         _check_numbers(
@@ -56,6 +59,7 @@ class EvaluationSettings:
             first_state=(0, MOST_EPISODES),
             workers=(0, MOST_WORKERS),
             threads=(1, MOST_WORKERS),
+            batch=(1, MOST_WORKERS),
             clips=(0, MOST_EPISODES),
         )
         if not isinstance(self.thresholds, Thresholds):

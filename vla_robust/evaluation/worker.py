@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import traceback
+from collections.abc import Iterator
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
@@ -34,7 +35,8 @@ class Worker:
         self._closed = False
         self._start()
 
-    def call(self, method: str, argument: Any) -> Any:
+    def call(self, method: str, argument: Any) -> Iterator[Any]:
+        """What the method yields, as it comes; or else its one result."""
         if self._process.poll() is not None and not self._closed:
             self._connection.close()
             self._start()
@@ -45,7 +47,9 @@ class Worker:
             self._fresh = False
             while self._connection.poll(patience):
                 kind, content = self._connection.recv()
-                if kind != "tick":
+                if kind == "item":
+                    yield content
+                elif kind != "tick":
                     break
                 patience = timeout if method == "run" else patience
             else:
@@ -57,7 +61,6 @@ class Worker:
             raise SimulatorError(content)
         if kind == "error":
             raise content
-        return content
 
     def close(self) -> None:
         self._closed = True
@@ -78,6 +81,11 @@ class Worker:
     def _kill(self) -> None:
         self._process.kill()
         self._process.wait()
+
+
+def results(bench: Bench, method: str, argument: Any) -> Iterator[Any]:
+    result = getattr(bench, method)(argument)
+    return result if isinstance(result, Iterator) else iter([result])
 
 
 def _pickled(message: Any) -> bytes:
@@ -106,7 +114,9 @@ def serve(descriptor: int) -> None:
                 torch.set_num_threads(bench.threads)
             last_tick = 0.0
             try:
-                reply = "result", getattr(bench, method)(argument)
+                for item in results(bench, method, argument):
+                    connection.send(("item", item))
+                reply: tuple[str, Any] = "done", None
             except (InputError, SimulatorError) as error:
                 reply = "error", error
             except Exception:

@@ -1,6 +1,6 @@
 """LIBERO behind the `Env` interface. `LiberoConfig.build` makes one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -124,6 +124,13 @@ class Libero(Env):
         episode = self._running
         ((_, item, region),) = episode.goal.predicates
         return PickAndPlace(episode.stage, episode.probe, item, region)
+
+    def save(self) -> tuple[Episode, Callable[[], None]]:
+        return self._running, self._running.wrapper._env.save()
+
+    def restore(self, saved: tuple[Episode, Callable[[], None]]) -> None:
+        self._episode, restore = saved
+        restore()
 
     def close(self) -> None:
         self._episode = None

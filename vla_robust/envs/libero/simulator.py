@@ -11,6 +11,7 @@ from robosuite.utils.errors import RandomizationError
 
 from vla_robust.envs.libero.culling import culled
 from vla_robust.envs.libero.installation import missing_meshes, require_meshes
+from vla_robust.envs.snapshots import Snapshot
 
 RESET_ATTEMPTS = 20
 # LIBERO adds another copy of its samplers for doors and knobs whenever it builds the scene, so its
@@ -76,6 +77,20 @@ class Simulator(OffScreenRenderEnv):
             self._context.render(size, size, index)
         frame: np.ndarray = self._context.read_pixels(size, size)
         return frame
+
+    def save(self) -> Callable[[], None]:
+        """A function that comes back to this step. A reset makes new robots and moves the fixtures."""
+        scene, (robot,) = self.env, self.env.robots
+        holders = [scene, robot, robot.controller, robot.gripper, *scene._observables.values()]
+        snapshot = Snapshot(self.model, self.data, holders)
+        layout = {name: getattr(self.model, name).copy() for name in ("body_pos", "body_quat", "site_rgba")}
+
+        def restore() -> None:
+            for name, values in layout.items():
+                setattr(self.model, name, values)
+            snapshot.restore()
+
+        return restore
 
     def close(self) -> None:
         atexit.unregister(self.close)

@@ -8,6 +8,7 @@ import numpy as np
 from vla_robust.envs.base import Env, Expert
 from vla_robust.envs.readings import Probe
 from vla_robust.envs.shifts import Stage
+from vla_robust.envs.snapshots import Snapshot
 from vla_robust.envs.tabletop.arms import ARMS, JOINTS
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.envs.tabletop.expert import next_motion
@@ -107,6 +108,12 @@ class Tabletop(Env):
             return np.array([*command, 1.0 if close else -1.0], dtype=np.float32)
 
         return act
+
+    def save(self) -> Snapshot:
+        return Snapshot(self.model, self.data, [self])
+
+    def restore(self, saved: Snapshot) -> None:
+        saved.restore()
 
     def close(self) -> None:
         self._renderer.close()
