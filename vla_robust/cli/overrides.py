@@ -15,6 +15,7 @@ PATHS = (
     "policy",
     "policies",
     "data",
+    "export",
     "output",
     "reference",
     "calibration",
@@ -25,6 +26,7 @@ PATHS = (
 )
 LISTS = (
     *("vectors", "components"),
+    *("positions", "increments", "hold"),
     "policies",
     "runs",
     "faults",

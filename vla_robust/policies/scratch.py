@@ -102,8 +102,12 @@ def colour_cameras(metadata: Any) -> list[str]:
 
 
 def action_names(metadata: Any) -> tuple[str, ...] | None:
-    """A dataset's names for the entries of its action, if it has one for each."""
-    feature = metadata.features[ACTION]
+    return entry_names(metadata, ACTION)
+
+
+def entry_names(metadata: Any, key: str) -> tuple[str, ...] | None:
+    """A dataset's names for the entries of the vector `key`, if it has one for each."""
+    feature = metadata.features[key]
     names = feature.get("names") or []
     if isinstance(names, dict):  # Either groups of names, or name to position.
         names = [

@@ -1,0 +1,74 @@
+"""The settings of `export` and `dry_run`. Importing them loads no torch, so `--help` is quick."""
+
+from dataclasses import dataclass, field
+
+from omegaconf import MISSING
+
+from vla_robust.envs.base import EnvConfig
+from vla_robust.errors import InputError, unknown
+from vla_robust.evaluation.settings import PRECISIONS
+from vla_robust.training.settings import check_range
+
+
+@dataclass
+class ExportConfig:
+    policy: str | None = None
+    cameras: dict[str, str] | None = None
+    methods: list[str] = field(default_factory=lambda: ["frozen"])
+    """One stack, such as salt+median_ensemble."""
+    calibration: str | None = None
+    weak_policy: str | None = None
+    executed_steps: int | None = None
+    """None takes the calibration's, or else the default of `calibrate`."""
+    precision: str = "stored"
+    data: str | None = None
+    """A LeRobot dataset of this robot. None exports for the simulator `env`."""
+    data_cameras: dict[str, str] | None = None
+    env: EnvConfig = MISSING
+    positions: list[str] = field(default_factory=list)
+    increments: list[str] = field(default_factory=list)
+    resting: dict[str, float] = field(default_factory=dict)
+    """These three say what the entries of the action command, where their names do not."""
+    max_step: dict[str, float] = field(default_factory=dict)
+    hold: list[str] | None = None
+    """The cameras without which the arm stops. None means those that no method stands in for."""
+    output: str | None = None
+
+    def __post_init__(self) -> None:
+        check_range("executed_steps", self.executed_steps, 1)
+        if self.precision not in PRECISIONS:
+            raise unknown("precision", self.precision, PRECISIONS)
+        if len(self.methods) != 1:
+            raise InputError(
+                f"methods={self.methods} must be one stack, since a robot runs one. Join its methods with "
+                f"'+', as in methods={'+'.join(self.methods) or 'frozen'}."
+            )
+        for name in ("positions", "increments", "resting", "max_step", "data_cameras"):
+            if self.data is None and getattr(self, name):
+                raise InputError(f"{name} describes a recorded robot. Give `data` too, or leave it out.")
+
+
+@dataclass
+class DryRunConfig:
+    export: str | None = None
+    data: str | None = None
+    data_cameras: dict[str, str] | None = None
+    faults: list[str] = field(default_factory=lambda: ["fog_scene", "freeze_scene"])
+    """Each is compared with a clean replay, which always runs."""
+    severity: int = 5
+    schedule: str = "random"
+    fault_cameras: list[str] | None = None
+    episodes: int = 5
+    max_steps: int = 900
+    """Of each episode, whose frames are held in memory."""
+    seed: int = 0
+    device: str | None = None
+    trust_remote_code: bool = False
+    output: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.export is None or self.data is None:
+            raise InputError("Give export=DIR, the output of `export`, and data=DIR|HUB_ID, a recording.")
+        check_range("episodes", self.episodes, 1)
+        check_range("max_steps", self.max_steps, 1)
+        check_range("seed", self.seed, 0)

@@ -1,0 +1,90 @@
+"""The work of `dry_run`: check, replay, store and report."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from vla_robust.cli.deploy_settings import DryRunConfig
+from vla_robust.cli.exporting import names_in
+from vla_robust.deploy.folder import load_pilot, read_export
+from vla_robust.deploy.replay import Recorded, check_faults, dry_run
+from vla_robust.deploy.robot import Robot
+from vla_robust.deploy.tables import print_dry_run
+from vla_robust.errors import InputError
+from vla_robust.evaluation.plan import choose_device
+from vla_robust.faults import make_faults
+from vla_robust.files import claim, write_json
+from vla_robust.observation import ACTION, STATE, Observation
+from vla_robust.policies.cameras import match_cameras
+from vla_robust.policies.scratch import colour_cameras
+from vla_robust.policies.sources import find_policy
+from vla_robust.seeding import keyed_rng
+from vla_robust.training.decoding import frame_shape
+from vla_robust.training.samples import DiskSamples
+from vla_robust.training.source import DatasetSource, open_dataset
+
+FORMAT = 1
+_ROWS_AT_ONCE = 16
+
+
+def run_dry(config: DryRunConfig, output: Path) -> None:
+    assert config.export is not None and config.data is not None
+    folder, device = find_policy(config.export), choose_device(config.device)
+    robot, dataset = read_export(folder).robot, open_dataset(config.data)
+    faults = make_faults(config.faults, config.severity, config.schedule, config.fault_cameras)
+    check_faults(faults, robot.cameras)
+    cameras = match_cameras(robot.cameras, colour_cameras(dataset.metadata), config.data_cameras)
+    _check_same_robot(robot, dataset, cameras)
+    lengths = dataset.metadata.episodes["length"][:]
+    chosen = sorted(keyed_rng("dry run", config.seed).permutation(len(lengths))[: config.episodes].tolist())
+    steps = sum(min(lengths[number], config.max_steps) for number in chosen)
+    settings = {name: value for name, value in asdict(config).items() if name != "output"}
+    with claim(output, {"kind": "dry_run", "format": FORMAT, "settings": settings}):
+        pilot = load_pilot(folder, device, config.trust_remote_code)
+        replays = 1 + sum(fault.schedule is not None for fault in faults)
+        with pilot.controller, tqdm(total=steps * replays, unit="step", mininterval=2) as bar:
+            episodes = _episodes(dataset, cameras, chosen, config.max_steps)
+            figures = dry_run(pilot, episodes, faults, config.seed, bar.update)
+        machine = {"device": device, "threads": torch.get_num_threads()}
+        summary = {"format": FORMAT, "episodes": chosen, **machine, "faults": figures}
+        write_json(output / "summary.json", summary)
+    print_dry_run(summary)
+    print(f"Figures: {output / 'summary.json'}")
+
+
+def _check_same_robot(robot: Robot, dataset: DatasetSource, cameras: dict[str, str]) -> None:
+    shapes = {role: list(frame_shape(dataset.metadata, key)) for role, key in cameras.items()}
+    for what, exported, recorded in (
+        ("fps", robot.fps, dataset.metadata.fps),
+        ("state", robot.state_names, names_in(dataset, STATE)),
+        ("action", robot.action_names, names_in(dataset, ACTION)),
+        ("frames", robot.frame_shapes, shapes),
+    ):
+        if exported != recorded:
+            raise InputError(
+                f"The export was made for {what}={exported}, and the dataset has {recorded}. "
+                "Give a recording of the robot that it was made for."
+            )
+
+
+def _episodes(
+    dataset: DatasetSource, cameras: dict[str, str], numbers: Sequence[int], max_steps: int
+) -> Iterator[Recorded]:
+    dataset.fetch()
+    samples = DiskSamples(dataset.metadata, cameras, chunk_size=1)
+    bounds = np.cumsum([0, *dataset.metadata.episodes["length"][:]])
+    for number in numbers:
+        observations, actions = [], []
+        for rows in torch.arange(bounds[number], bounds[number + 1])[:max_steps].split(_ROWS_AT_ONCE):
+            batch = samples[rows]
+            frames = {role: batch[role].movedim(1, -1).contiguous().numpy() for role in cameras}
+            observations += [
+                Observation(state, {role: frames[role][row] for role in cameras}, batch["task"][row])
+                for row, state in enumerate(batch[STATE].numpy())
+            ]
+            actions.append(batch[ACTION][:, 0].numpy())
+        yield Recorded(number, observations, np.concatenate(actions))

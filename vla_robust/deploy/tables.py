@@ -1,0 +1,114 @@
+"""What `export` and `dry_run` print."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from vla_robust.deploy.folder import Export
+from vla_robust.faults import CLEAN
+from vla_robust.reporting.formats import MISSING, number, one_line, significant
+
+_LOG_WIDTH = 120
+
+
+def print_export(export: Export) -> None:
+    robot, rows = export.robot, []
+    actuation, limits = robot.actuation, robot.limits
+    for index, name in enumerate(robot.action_names):
+        if index in actuation.positions:
+            kind = f"a position, read as {robot.state_names[actuation.positions[index]]}"
+        elif index in actuation.resting:
+            kind = f"a setting, at first {actuation.resting[index]:g}"
+        else:
+            kind = "a speed" if index in robot.speeds else "an increment"
+        step = limits.step[index] if limits else None
+        lead = limits.lead[index] if limits and index in actuation.positions else None
+        rows.append(
+            [name, kind, "0: it will not move" if step == 0 else significant(step, 3), significant(lead, 3)]
+        )
+    _print(["Action", "Commands", "Most per step", "Most ahead of its reading"], rows)
+    cameras = "".join(
+        f"the {role} camera or " for role in export.hold if len(export.hold) < len(robot.cameras)
+    )
+    print(
+        f"It replans every {export.executed_steps} steps at {robot.fps:g} Hz, and holds while "
+        f"{cameras}{'any' if len(export.hold) == len(robot.cameras) else 'every'} camera is black or frozen."
+    )
+    if limits is None:
+        print("It is for a simulator, and does not limit its steps. For a real arm, export with `data`.")
+
+
+def print_dry_run(summary: Mapping[str, Any]) -> None:
+    faults, clean = summary["faults"], summary["faults"][CLEAN]
+    _print(
+        [
+            "Fault",
+            "Event",
+            f"False, of {clean['episodes']} episodes",
+            "After the onset",
+            "Median delay, steps",
+        ],
+        (
+            [
+                label,
+                name,
+                str(event["false"]),
+                MISSING if label == CLEAN else str(event["after_onset"]),
+                MISSING if event["median_delay_steps"] is None else f"{event['median_delay_steps']:g}",
+            ]
+            for label, figures in faults.items()
+            for name, event in (figures["alarms"] | {"hold": figures["holds"]}).items()
+        ),
+    )
+    _print(
+        [
+            "Action",
+            *("clean, from the recorded" if label == CLEAN else f"{label}, from clean" for label in faults),
+        ],
+        (
+            [name, *(_change(figures["action_change"][name]) for figures in faults.values())]
+            for name in clean["action_change"]
+        ),
+        "The mean (largest) change of the command in the robot's units, from the onset on.",
+    )
+    _print(
+        ["Fault", "Held %", "Limited %", "Median replan, ms", "Longest step, ms", "Late %", "Time taken"],
+        (
+            [
+                label,
+                number(figures["holds"]["share"]),
+                number(figures["limited_share"]),
+                *(_milliseconds(figures["latency"][name]) for name in ("replan_median", "longest")),
+                number(figures["latency"]["late_share"]),
+                f"× {figures['latency']['slowdown']:.2f}",
+            ]
+            for label, figures in faults.items()
+        ),
+        f"Shares are of steps. A late step outlasts the control period of "
+        f"{_milliseconds(clean['latency']['period'])} ms, on {summary['device']} with {summary['threads']} threads.",
+    )
+    if reasons := clean["holds"]["reasons"]:
+        print(f"It held on clean episodes, because {'; '.join(reasons)}.")
+
+
+def _change(entry: Mapping[str, float] | None) -> str:
+    return MISSING if entry is None else f"{significant(entry['mean'], 2)} ({significant(entry['max'], 2)})"
+
+
+def _milliseconds(seconds: float | None) -> str:
+    return MISSING if seconds is None else f"{1000 * seconds:.1f}"
+
+
+def _print(titles: Sequence[str], rows: Iterable[Sequence[str]], note: str = "") -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in titles:
+        table.add_column(Text(one_line(title)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(one_line(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else _LOG_WIDTH).print(table)
+    print(f"{note}\n" if note else "")
