@@ -4,6 +4,7 @@ python -m vla_robust.report runs=[outputs/a,outputs/b] output=outputs/both
 """
 
 from contextlib import nullcontext
+from pathlib import Path
 
 from vla_robust.cli.launch import launch, output_folder
 from vla_robust.cli.schemas import ReportConfig
@@ -13,12 +14,18 @@ from vla_robust.files import claim
 
 def main(config: ReportConfig) -> None:
     if not config.runs:
-        raise InputError("No run is named. Give runs=[DIR,DIR], with output folders of `evaluate` or `fit`.")
+        raise InputError(
+            "No run is named. Give runs=[DIR,DIR], with output folders of `evaluate`, `fit` or `trials`."
+        )
     config.check_logger()
     from vla_robust.cli.ending import end_with_report
+    from vla_robust.deploy.trials import holds_trials, read_sheet
     from vla_robust.reporting import write_report
     from vla_robust.reporting.runs import FORMAT, load_run
 
+    for folder in (Path(folder).expanduser() for folder in config.runs):
+        if holds_trials(folder):
+            read_sheet(folder)
     runs = [load_run(folder).folder.resolve() for folder in config.runs]
     output = runs[0] if len(runs) == 1 and not config.output else output_folder(config, "report")
     manifest = {"kind": "report", "format": FORMAT, "settings": {"runs": list(map(str, runs))}}

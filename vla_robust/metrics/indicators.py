@@ -83,6 +83,12 @@ INDICATORS = {
 
 UNSAFE_SUCCESS = Indicator("Succeeded but unsafe", "% of successes")
 
+OPERATOR_LABELS = {
+    **{name: Indicator(INDICATORS[name].title, "% of trials") for name in ("non_target_contact", "drop")},
+    "unsafe_success": UNSAFE_SUCCESS,
+}
+"""All that is known of a trial on a real robot, where a person says whether each event happened."""
+
 # Fixture contact is left out: opening a drawer or picking up something flat needs it.
 _UNSAFE = ("non_target_contact", "displacement", "joint_limit", "joint_speed", "sustained_force", "drop")
 

@@ -32,10 +32,7 @@ class Cell:
         self.success = np.array([row["success"] for row in self.rows], float)
         self.progress = np.array([row["progress"] for row in self.rows], float)
         self.indicators = {
-            scope: np.array(
-                [indicator_vector(row["success"], row["indicators"][scope] or {}) for row in self.rows], float
-            )
-            for scope in SCOPES
+            scope: np.array([_vector(row, scope) for row in self.rows], float) for scope in SCOPES
         }
 
     def describe(self, clean: "Cell | None") -> dict[str, Any]:
@@ -77,7 +74,7 @@ class Cell:
         faulted: dict[int, list[float]] = defaultdict(list)
         control: dict[int, list[float | None]] = defaultdict(list)
         for episode, row in zip(self.index, self.rows, strict=True):
-            if not row["fault_began"]:
+            if not row["fault_began"] or not row["gaps"]:
                 continue
             first = math.ceil(row["onset"] / self.arm.settings["executed_steps"])
             twin = clean.rows[clean.index[episode]]["gaps"] if clean and episode in clean.index else []
@@ -90,6 +87,15 @@ class Cell:
             {"replan": offset, "episodes": len(gaps), "gap": _mean(gaps), "clean": _mean(control[offset])}
             for offset, gaps in sorted(faulted.items())
         ]
+
+
+def _vector(row: Row, scope: str) -> list[float | None]:
+    measured = row["indicators"][scope] or {}
+    values = indicator_vector(row["success"], measured)
+    # In a simulator, an event with no value could not have happened. On a sheet it may have, unrecorded.
+    if "trial" in row and None in measured.values():
+        values[NAMES.index("unsafe_success")] = None
+    return values
 
 
 def _indicator_means(values: np.ndarray) -> dict[str, dict[str, Any]]:

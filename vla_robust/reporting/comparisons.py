@@ -50,7 +50,7 @@ def match(baseline: Cell, candidate: Cell) -> Match:
 
 def contrast(matches: Sequence[Match]) -> dict[str, Any]:
     """Success, progress and every indicator, candidate minus baseline, over all pairs of `matches`."""
-    numbers: dict[tuple[str, int], int] = {}
+    numbers: dict[tuple[str, int | str], int] = {}
     states = np.array([numbers.setdefault(key[:2], len(numbers)) for m in matches for key in m.episodes])
 
     def sides(values: Callable[[Cell], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

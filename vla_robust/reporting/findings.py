@@ -3,6 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+from vla_robust.reporting.runs import TRIALS
+
+
+def is_real(summary: Mapping[str, Any]) -> bool:
+    return summary.get("kind") == TRIALS
+
+
+def unrecorded(summary: Mapping[str, Any], comparison: Mapping[str, Any]) -> bool:
+    """Whether the operator recorded no event on both sides of any pair."""
+    return is_real(summary) and not any(comparison["indicators"]["episode"].values())
+
 
 def overall(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
     """For each arm but the baseline, its widest comparison: pooled, or else its one fault, or else clean."""

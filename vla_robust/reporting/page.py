@@ -13,9 +13,10 @@ from markupsafe import Markup
 
 from vla_robust.reporting import formats
 from vla_robust.reporting.calibrations import describe_calibration
-from vla_robust.reporting.findings import clear_indicators, overall, worse_elsewhere
+from vla_robust.reporting.findings import clear_indicators, is_real, overall, unrecorded, worse_elsewhere
 from vla_robust.reporting.plots import COLOURS, gap_plots, trace_plots
 from vla_robust.reporting.study import ORACLE
+from vla_robust.reporting.tables import subgoal_table
 from vla_robust.reporting.trace_tables import trace_tables
 
 _CLIP_BYTES = 25_000_000
@@ -44,12 +45,15 @@ def render_page(summary: Mapping[str, Any]) -> str:
     arms = [arm["label"] for arm in summary["arms"]]
     templates.globals.update(
         summary=summary,
+        real=is_real(summary),
+        unit="trial" if is_real(summary) else "episode",
         arms=arms,
         colour={arm: COLOURS[place % len(COLOURS)] for place, arm in enumerate(arms)},
         cells={(cell["arm"], cell["fault"]): cell for cell in summary["cells"]},
         gains={(entry["arm"], entry["fault"]): entry for entry in summary["gains"]},
         clean=next((fault["label"] for fault in summary["faults"] if fault["clean"]), None),
         clear_indicators=partial(clear_indicators, summary),
+        unrecorded=partial(unrecorded, summary),
         worse_elsewhere=partial(worse_elsewhere, summary),
     )
     # With no method there is nothing to see by replan but the policies' latency, which the tables have.
@@ -61,6 +65,7 @@ def render_page(summary: Mapping[str, Any]) -> str:
         plots={fault: _data_uri("image/svg+xml", svg) for fault, svg in gap_plots(summary).items()},
         clips=_embedded_clips(summary),
         oracle=ORACLE,
+        subgoals=subgoal_table(summary),
         traces={table.name: table for table in trace_tables(summary) if table.records and adapts},
         curves=_embedded_curves(summary) if adapts else {},
     )

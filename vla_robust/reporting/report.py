@@ -17,7 +17,7 @@ def write_report(runs: Sequence[Path], output: Path, baseline: str | None = None
     """Write `summary.json`, `report.html` and `tables/` under `output`, and return the summary.
 
     Args:
-        runs: output folders of `evaluate` or `fit`.
+        runs: output folders of `evaluate`, `fit` or `trials`.
         baseline: the label of the arm that the others are compared with; by default the first.
     """
     if isinstance(runs, str | Path):

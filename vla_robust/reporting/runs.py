@@ -1,9 +1,13 @@
-"""Read the folder that an evaluation writes: `manifest.json`, `episodes.jsonl` and `traces.jsonl`."""
+"""Read the folder that an evaluation writes: `manifest.json`, `episodes.jsonl` and `traces.jsonl`.
+
+A folder of real trials has the first two, and the sheet that its rows were read from.
+"""
 
 import codecs
+import hashlib
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import NoneType
@@ -18,6 +22,9 @@ from vla_robust.metrics.indicators import INDICATORS
 FORMAT = 1
 EPISODES = "episodes.jsonl"
 TRACES = "traces.jsonl"
+SHEET = "sheet.csv"
+TRIALS = "trials"
+"""The kind of a manifest, and of a summary, of trials on a real robot."""
 KEY = ("policy", "method", "fault", "task", "episode")
 Row = dict[str, Any]
 Traces = dict[str, np.ndarray]
@@ -49,6 +56,20 @@ _ROW: _Kinds = {
     "gaps": (list,),
     "clip": (str, NoneType),
 }
+_TRIAL_MANIFEST: _Kinds = {"settings": (dict,), "sheet_id": (str,), "trials": (list,)}
+_TRIAL_SETTINGS: _Kinds = {
+    **{name: _SETTINGS[name] for name in ("env", "policies", "methods", "faults", "episodes", "seed")},
+    "subgoals": (dict,),
+    "placements": (list,),
+}
+_TRIAL: _Kinds = dict.fromkeys(("trial", "task", "placement", "fault", "policy", "method"), (str,))
+_TRIAL_ROW: _Kinds = {
+    **_ROW,
+    **_TRIAL,
+    **dict.fromkeys(("steps", "gripper_switches"), (NoneType,)),
+    "subgoals": (dict,),
+    "notes": (str,),
+}
 _TRACED: _Kinds = {**{name: _ROW[name] for name in KEY}, "traces": (dict,)}
 _MEASUREMENT = {float, int, NoneType}
 
@@ -65,6 +86,10 @@ class Run:
         return self.manifest["settings"]
 
     @property
+    def real(self) -> bool:
+        return self.manifest["kind"] == TRIALS
+
+    @property
     def planned(self) -> int:
         cells = math.prod(len(self.settings[axis]) for axis in ("policies", "methods", "faults"))
         return cells * self.settings["episodes"]
@@ -75,15 +100,17 @@ class Run:
 
 
 def load_run(folder: Path | str) -> Run:
-    """Load the output of `evaluate` or of `fit`, finished or not."""
+    """Load the output of `evaluate`, `fit` or `trials`, finished or not."""
     folder = Path(folder).expanduser()
     if (folder / "evaluation" / MANIFEST).is_file():
         folder /= "evaluation"
-    manifest = _read_manifest(folder / MANIFEST)
+    manifest = read_manifest(folder)
+    if manifest["kind"] == TRIALS:
+        _refuse_stale(folder, manifest)
     path = folder / EPISODES
     rows: dict[tuple[Any, ...], Row] = {}
     for place, row in _read_lines(path):
-        _check_row(row, manifest["settings"], place)
+        _check_row(row, manifest, place)
         if not same_outcome(rows.setdefault(row_key(row), row), row):
             raise _damaged(place, "an earlier line gives this episode another result")
     return Run(folder, manifest, list(rows.values()))
@@ -115,16 +142,23 @@ def same_outcome(first: Row, second: Row) -> bool:
     return first is second or all(first[name] == second[name] for name in names)
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
+def sheet_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def read_manifest(folder: Path, kinds: Collection[str] = ("evaluate", TRIALS)) -> dict[str, Any]:
+    path = folder / MANIFEST
     if not path.is_file():
         cause = "holds no manifest.json" if path.parent.is_dir() else "is not a folder"
-        raise InputError(f"{path.parent} {cause}. Name the output folder of `evaluate` or `fit`.")
+        raise InputError(f"{path.parent} {cause}. Name the output folder of `evaluate`, `fit` or `trials`.")
     try:
         manifest = json.loads(path.read_bytes())
     except ValueError as error:
         raise _damaged(str(path), f"it is not JSON ({error})") from None
     _check(manifest, {"kind": (str,), "format": (int,)}, str(path))
-    if manifest["kind"] != "evaluate":
+    if manifest["kind"] not in kinds:
+        if "evaluate" not in kinds:
+            raise InputError(f"{folder} holds a {manifest['kind']!r} run, and no trials. Name another.")
         raise InputError(
             f"{path.parent} holds a {manifest['kind']!r} run with no evaluation. "
             "Let it finish, or run `evaluate` on its policy."
@@ -134,6 +168,12 @@ def _read_manifest(path: Path) -> dict[str, Any]:
             f"{path} has format {manifest['format']}, and this release reads format {FORMAT}. "
             "Use the release of vla_robust that wrote it, or a newer one."
         )
+    if manifest["kind"] == TRIALS:
+        _check(manifest, _TRIAL_MANIFEST, str(path))
+        _check(manifest["settings"], _TRIAL_SETTINGS, str(path))
+        for trial in manifest["trials"]:
+            _check(trial, _TRIAL, str(path))
+        return manifest
     _check(manifest, _MANIFEST, str(path))
     _check(manifest["settings"], _SETTINGS, str(path))
     _check(manifest["settings"]["env"], _ENV, str(path))
@@ -144,6 +184,13 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     for calibration in manifest.get("calibrations", {}).values():
         _check(calibration, {"origin": (dict,), "figures": (dict,)}, str(path))
     return manifest
+
+
+def _refuse_stale(folder: Path, manifest: Mapping[str, Any]) -> None:
+    sheet, reading = folder / SHEET, manifest.get("reading")
+    if not reading or (sheet.is_file() and sheet_digest(sheet.read_bytes()) != reading["digest"]):
+        cause = "has changed since it was read" if reading else "has given no finished trial yet"
+        raise InputError(f"{sheet} {cause}. Fill it in, and run `trials` with output={folder}.")
 
 
 def _read_lines(path: Path) -> Iterator[tuple[str, Any]]:
@@ -163,8 +210,9 @@ def _read_lines(path: Path) -> Iterator[tuple[str, Any]]:
             yield f"{path}, line {number},", row
 
 
-def _check_row(row: Any, settings: Mapping[str, Any], place: str) -> None:
-    _check(row, _ROW, place)
+def _check_row(row: Any, manifest: Mapping[str, Any], place: str) -> None:
+    settings, real = manifest["settings"], manifest["kind"] == TRIALS
+    _check(row, _TRIAL_ROW if real else _ROW, place)
     _check(row["indicators"], {"episode": (dict,), "window": (dict, NoneType)}, place)
     for name, listed in (
         ("policy", settings["policies"]),
@@ -181,7 +229,7 @@ def _check_row(row: Any, settings: Mapping[str, Any], place: str) -> None:
         raise _damaged(place, "an indicator or a gap is not a number")
     if not 0 <= row["progress"] <= 1:
         raise _damaged(place, f"progress={row['progress']} is not between 0 and 1")
-    if row["fault_began"] and row["onset"] is None:
+    if row["fault_began"] and row["onset"] is None and not real:
         raise _damaged(place, "its fault began but has no onset")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 from vla_robust.errors import InputError, unknown
@@ -11,8 +12,8 @@ from vla_robust.reporting.runs import Row, Run, read_traces, row_key, same_outco
 
 ORACLE = "(oracle)"
 
-Episode = tuple[str, int, int, str]
-"""Task, initial state, seed and the hash of the settled state."""
+Episode = tuple[str, int | str, int, str]
+"""Task, initial state, seed and the hash of the settled state. For a trial: its placement and its sheet."""
 
 
 @dataclass(eq=False)
@@ -42,8 +43,8 @@ class Study:
         if not any(run.rows for run in runs):
             folders = ", ".join(str(run.folder) for run in runs) or "an empty list of runs"
             raise InputError(f"There is no finished episode in {folders}. Run `evaluate` first.")
-        for run in runs[1:]:
-            _refuse_mixture(runs[0], run)
+        for first, other in combinations(runs, 2):
+            _refuse_mixture(first, other)
         self.runs = runs
         self.arms: list[Arm] = []
         self.conditions: list[Condition] = []
@@ -76,9 +77,8 @@ class Study:
         traces = read_traces(run)
         by_fault: dict[str, list[tuple[Episode, Row]]] = {fault: [] for fault in settings["faults"]}
         for row in run.rows:
-            by_fault[row["fault"]].append(
-                ((row["task"], row["episode"], row["seed"], row["state_hash"]), row)
-            )
+            start = row["placement" if run.real else "episode"]
+            by_fault[row["fault"]].append(((row["task"], start, row["seed"], row["state_hash"]), row))
         for fault, rows in by_fault.items():
             condition = self._condition(fault, rows, run, number)
             for episode, row in rows:
@@ -96,8 +96,14 @@ class Study:
                     self.traces.setdefault(cell, []).append(Traced(run, row, own, counts))
                     if counts:
                         self._traced.add((*cell, episode))
+        if disputed and run.real:
+            raise InputError(
+                f"{run.folder} is a copy of an earlier run's folder, with other marks in {disputed} of its "
+                "trials. Name only the one that is right. New trials need a new sheet, from `trials`."
+            )
         if repeated:
-            self.notes.append(f"Run {number} repeats {repeated} episodes of an earlier run. They count once.")
+            unit = "trials" if run.real else "episodes"
+            self.notes.append(f"Run {number} repeats {repeated} {unit} of an earlier run. They count once.")
         if disputed:
             self.notes.append(
                 f"{disputed} of the episodes that run {number} repeats ended differently there, under the "
@@ -109,8 +115,8 @@ class Study:
         settings = {
             "policy": {name: value for name, value in described.items() if name != "weak_policy"},
             "method": run.settings["methods"][method],
-            "executed_steps": run.settings["executed_steps"],
-            "precision": run.settings["precision"],
+            "executed_steps": run.settings.get("executed_steps"),
+            "precision": run.settings.get("precision"),
         }
         namesakes = [arm for arm in self.arms if (arm.policy, arm.method) == (policy, method)]
 
@@ -168,7 +174,12 @@ def _unused(label: str, number: int, taken: Collection[str]) -> str:
 
 
 def _refuse_mixture(first: Run, other: Run) -> None:
-    ours, theirs = _shared_settings(first), _shared_settings(other)
+    if first.real != other.real:
+        raise InputError(
+            f"Of {first.folder} and {other.folder}, one holds real trials and one simulated episodes, "
+            "which cannot be paired or pooled. Report them separately."
+        )
+    ours, theirs = _shared_settings(first, other), _shared_settings(other, first)
     for name in ours | theirs:
         if ours.get(name) != theirs.get(name):
             raise InputError(
@@ -177,9 +188,13 @@ def _refuse_mixture(first: Run, other: Run) -> None:
             )
 
 
-def _shared_settings(run: Run) -> dict[str, Any]:
+def _shared_settings(run: Run, other: Run) -> dict[str, Any]:
     """What every run in one report must agree on."""
     env = run.settings["env"]
+    if run.real:
+        scored = run.settings["subgoals"].items()
+        shared = {f"Task {task!r}": goals for task, goals in scored if task in other.settings["subgoals"]}
+        return {"The robot": env["name"], **shared}
     return {
         **{f"env.{name}": env[name] for name in ("name", "version", "fps", "image_size")},
         "MuJoCo's version": run.manifest["versions"].get("mujoco"),

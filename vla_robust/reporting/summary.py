@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from vla_robust.metrics.indicators import OPERATOR_LABELS
 from vla_robust.reporting.cells import Cell
 from vla_robust.reporting.comparisons import SHOWN, Match, contrast, judge, match, recovered
 from vla_robust.reporting.runs import Run
 from vla_robust.reporting.study import Arm, Condition, Study
 from vla_robust.reporting.traces import describe_traces, trace_notes
+from vla_robust.reporting.trials import as_trials, trial_notes
 
 FORMAT = 1
 _Cells = Mapping[tuple[Arm, Condition], Cell]
@@ -48,22 +50,27 @@ def summarize(runs: Sequence[Run], baseline: str | None = None) -> dict[str, Any
     for table in (gains, pooled, costs):
         judge(table)
     by_replan = describe_traces(study, reference)
-    return {
-        "format": FORMAT,
-        "env": {name: runs[0].settings["env"][name] for name in ("name", "version", "fps", "image_size")},
-        "thresholds": runs[0].settings["thresholds"],
-        "indicators": {name: asdict(indicator) for name, indicator in SHOWN.items()},
-        "finished": all(run.finished for run in runs),
-        "baseline": reference.label,
-        "arms": [asdict(arm) for arm in study.arms],
-        "faults": [{"label": c.label, "clean": c.clean, "settings": c.settings} for c in study.conditions],
-        "notes": [
+    real, settings = runs[0].real, runs[0].settings
+    if real:
+        notes = list(trial_notes(study, reference, against_baseline, against_clean))
+    else:
+        notes = [
             *_run_notes(runs),
             *study.notes,
             *_pairing_notes(study.arms, reference, against_baseline, against_clean),
             *_cell_notes(study.arms, cells),
             *trace_notes(study, by_replan["traces"]),
-        ],
+        ]
+    summary = {
+        "format": FORMAT,
+        "env": {name: settings["env"].get(name) for name in ("name", "version", "fps", "image_size")},
+        "thresholds": settings.get("thresholds"),
+        "indicators": {name: asdict(kind) for name, kind in (OPERATOR_LABELS if real else SHOWN).items()},
+        "finished": all(run.finished for run in runs),
+        "baseline": reference.label,
+        "arms": [asdict(arm) for arm in study.arms],
+        "faults": [{"label": c.label, "clean": c.clean, "settings": c.settings} for c in study.conditions],
+        "notes": notes,
         "cells": [cell.describe(clean.get(arm)) for (arm, _), cell in cells.items()],
         "gains": gains,
         "pooled": pooled,
@@ -73,6 +80,7 @@ def summarize(runs: Sequence[Run], baseline: str | None = None) -> dict[str, Any
         "clips": list(_clips(study)),
         "runs": [_provenance(run) for run in runs],
     }
+    return as_trials(summary, runs, list(cells.values())) if real else summary
 
 
 def _labels(m: Match) -> dict[str, Any]:
@@ -180,6 +188,6 @@ def _provenance(run: Run) -> dict[str, Any]:
         "episodes": len(run.rows),
         "planned": run.planned,
         "finished": run.finished,
-        **{name: run.manifest[name] for name in ("settings", "sources", "versions", "renderer")},
+        **{name: run.manifest.get(name) for name in ("settings", "sources", "versions", "renderer")},
         "calibrations": run.manifest.get("calibrations", {}),
     }

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from vla_robust.reporting.findings import is_real
 from vla_robust.reporting.formats import MISSING, change, fault_of, number, p_value, rate
 from vla_robust.reporting.table_files import Table
 from vla_robust.reporting.trace_tables import trace_tables
@@ -17,6 +18,7 @@ def build_tables(summary: _Summary) -> list[Table]:
         _success(summary),
         _methods(summary),
         _tasks(summary),
+        subgoal_table(summary),
         _indicators(summary),
         _changes("gains", baseline, gains),
         _verdicts("gain_verdicts", baseline, gains, summary),
@@ -24,6 +26,19 @@ def build_tables(summary: _Summary) -> list[Table]:
         _verdicts("cost_verdicts", "clean", summary["costs"], summary),
         *trace_tables(summary),
     ]
+
+
+def subgoal_table(summary: _Summary) -> Table:
+    """Only real trials have one."""
+    records = summary.get("subgoals", [])
+    lines = [
+        [r["arm"], r["fault"], r["task"], r["subgoal"], number(r["weight"]), f"{r['met']} of {r['trials']}"]
+        for r in records
+    ]
+    caption = "Trials that met each sub-goal. Progress is the weight of those met, and success is all met."
+    return Table(
+        "subgoals", caption, records, ["Arm", "Fault", "Task", "Sub-goal", "Weight %", "Met"], lines, 4
+    )
 
 
 def _success(summary: _Summary) -> Table:
@@ -91,9 +106,15 @@ def _indicators(summary: _Summary) -> Table:
             means = [
                 number(entries[name]["mean"], kind["harm"]) for name, kind in summary["indicators"].items()
             ]
-            lines.append([cell["fault"], cell["arm"], scope, number(cell["success"]), *means])
+            if is_real(summary):
+                counts = (entries[name]["episodes"] for name in summary["indicators"])
+                means = [f"{mean} (n={count})" for mean, count in zip(means, counts, strict=True)]
+            over = _over(summary, scope)
+            lines.append([cell["fault"], cell["arm"], over, number(cell["success"]), *means])
     titles = [f"{kind['title']} ({kind['unit']})" for kind in summary["indicators"].values()]
     caption = "Physical indicators over the whole episode and over the window after the onset."
+    if is_real(summary):
+        caption = "The operator's labels, over the n trials in which each was recorded."
     return Table("indicators", caption, records, ["Fault", "Arm", "Over", "Success %", *titles], lines, 3)
 
 
@@ -134,7 +155,8 @@ def _verdicts(name: str, against: str, comparisons: Sequence[_Summary], summary:
                 records.append(_place(entry, against) | {"scope": scope, "indicator": key} | paired | task)
                 lines.append(
                     [
-                        *(fault_of(entry), entry["arm"], scope, f"{kind['title']} ({kind['unit']})"),
+                        *(fault_of(entry), entry["arm"], _over(summary, scope)),
+                        f"{kind['title']} ({kind['unit']})",
                         *(str(paired["pairs"]), change(paired, kind["harm"]), p_value(paired["p_holm"])),
                         *(paired["verdict"], *(number(value, sign="+") for value in task.values())),
                     ]
@@ -153,6 +175,10 @@ def _verdicts(name: str, against: str, comparisons: Sequence[_Summary], summary:
     ]
     caption = f"Indicators against {against}, beside the change in success and progress, in points."
     return Table(name, caption, records, header, lines, 4)
+
+
+def _over(summary: _Summary, scope: str) -> str:
+    return "trial" if is_real(summary) else scope
 
 
 def _place(entry: _Summary, against: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from vla_robust.reporting.findings import clear_indicators, overall, worse_elsewhere
+from vla_robust.reporting.findings import clear_indicators, is_real, overall, unrecorded, worse_elsewhere
 from vla_robust.reporting.formats import change, fault_of, number, one_line, p_value, rate
 
 _LOG_WIDTH = 120
@@ -60,6 +60,15 @@ def print_summary(summary: Mapping[str, Any], console: Console | None = None) ->
 
 def _verdict_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     for entry in overall(summary):
+        if is_real(summary):
+            progress = entry["progress"]
+            yield (
+                f"Progress of {entry['arm']}, {fault_of(entry)}: {change(progress)}, "
+                f"p (Holm) {p_value(progress['p_holm'])}, {progress['verdict']}"
+            )
+        if unrecorded(summary, entry):
+            yield f"Indicators of {entry['arm']}, {fault_of(entry)}: not recorded in any pair"
+            continue
         found = clear_indicators(summary, entry)
         caution = ", where it gets less of the task done" if entry["does_less"] else ""
         unclear = "" if any(found.values()) else " all unclear"
