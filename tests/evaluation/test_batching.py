@@ -7,12 +7,15 @@ import torch
 
 from vla_robust.callbacks import Hold, TemporalEnsemble
 from vla_robust.control import Controller, Method
+from vla_robust.control.hooks import all_batchable
+from vla_robust.envs.base import Env
 from vla_robust.envs.tabletop.config import TabletopConfig
-from vla_robust.evaluation.batching import group_jobs, run_group
+from vla_robust.evaluation.batching import group_jobs, run_group, usable_batch
 from vla_robust.evaluation.plan import Episode, Job
 from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.faults import make_faults
 from vla_robust.policies import load_policy
+from vla_robust.policies.families import family_class
 
 TASK = TabletopConfig(max_steps=24).describe().tasks[0]
 
@@ -114,7 +117,24 @@ def test_a_batched_episode_does_not_depend_on_the_others_in_its_batch(run, polic
 
 
 def test_a_subclass_is_not_batchable_until_it_says_so():
-    assert Hold.batchable and not Meddle.batchable
+    assert all_batchable([Hold(), Nudge()]) and not all_batchable([Hold(), Meddle()])
+    assert "batchable" not in vars(Meddle), "It would change the digest under which a stored run resumes."
+
+
+def test_only_a_simulator_that_saves_and_a_policy_that_keeps_samples_apart_are_batched(tabletop, policy):
+    forgetful = type("Forgetful", (type(tabletop),), {"save": Env.save, "__init__": lambda self: None})()
+    assert usable_batch(8, tabletop, policy) == 8
+    assert usable_batch(8, forgetful, policy) == usable_batch(8, tabletop, family_class("diffusion")) == 1
+
+
+def test_a_replan_is_prepared_once_and_only_when_it_is_due(tabletop, policy):
+    observation = tabletop.reset(TASK.name, 0, 0)
+    with Controller(policy, 4) as controller:
+        controller.reset(0)
+        for call in (controller.prepare, controller.act):
+            call(observation)
+            with pytest.raises(RuntimeError, match="only when `replans_next`"):
+                controller.prepare(observation)
 
 
 def test_a_group_is_one_initial_state_unless_batches_need_more():

@@ -185,4 +185,4 @@ class SALT(Method):
         assert self._oracle.clean_frames is not None
         encoding = encode(replan.policy, replace(replan.observation, frames=self._oracle.clean_frames))
         with self._scales.suspended():
-            return replace(replan, encoding=encoding).sample()
+            return replan.policy.sample(encoding, replan.noise)[0].float()

@@ -13,7 +13,7 @@ import torch
 from vla_robust.actuation import Actuation
 from vla_robust.control.calibration import Calibration, needed_statistics
 from vla_robust.control.history import History
-from vla_robust.control.hooks import Method, Oracle
+from vla_robust.control.hooks import Method, Oracle, all_batchable
 from vla_robust.control.replan import Replan, check_frames, normalised_states, state_batch
 from vla_robust.control.weak import NO_WEAK_POLICY, check_weak_policy
 from vla_robust.errors import InputError
@@ -120,6 +120,8 @@ class Controller:
         """
         started, observation = time.perf_counter(), self._history.complete(observation)
         self._running()
+        if self._queue or self._prepared is not None:
+            raise RuntimeError("Call `prepare` only when `replans_next`, and once before `act`.")
         self._check_frames(observation)
         with self.computing():
             self.trace, self.override, self.holding = {}, self._freshness(observation), False
@@ -213,7 +215,7 @@ class Controller:
         return Replan(index, policy, observation.copy(), noise, previous, leftover, self.trace, self.override)
 
     def _answer(self, replan: Replan) -> np.ndarray:
-        if not all(method.batchable for method in self.methods):
+        if not all_batchable(self.methods):
             replan.encoding = replan.encoding  # Made before any hook can change the encoder.
         for method in self.methods:
             method.on_encoding(self, replan)

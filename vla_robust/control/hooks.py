@@ -1,6 +1,7 @@
 """What a run-time method can see and change. It sees what a robot would, and nothing of the fault."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -36,10 +37,6 @@ class Method(Callback):
     batchable: ClassVar[bool] = False
     """Whether it leaves the policy, the encoding and the noise alone. An evaluation may then sample its
     chunks in a batch with other episodes', or once for all that ask the same. A subclass must say so anew."""
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        cls.batchable = vars(cls).get("batchable", False)
 
     def settings(self) -> dict[str, Any]:
         """What a run's manifest records: by default, the attributes whose names have no leading underscore.
@@ -98,6 +95,11 @@ class Method(Callback):
 
     def on_episode_end(self, controller: "Controller") -> None:
         """Undo every change to the policy. This also runs after an exception."""
+
+
+def all_batchable(methods: Iterable[Method]) -> bool:
+    """By each class's own word. Nothing is written into a subclass, whose digest names it in stored runs."""
+    return all(vars(type(method)).get("batchable", False) for method in methods)
 
 
 class Statistic(Method, ABC):

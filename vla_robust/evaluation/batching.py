@@ -20,6 +20,7 @@ from vla_robust.evaluation.branches import Branches
 from vla_robust.evaluation.episode import play
 from vla_robust.evaluation.plan import Job
 from vla_robust.evaluation.settings import EvaluationSettings
+from vla_robust.policies import Policy
 from vla_robust.reporting.runs import Row
 
 BATCHES_PER_GROUP = 4
@@ -44,6 +45,11 @@ def group_jobs(jobs: Sequence[Job], batch: int, most: int) -> Iterator[list[Job]
                 group = []
             group.append(job)
         yield group
+
+
+def usable_batch(batch: int, env: Env, policy: Policy) -> int:
+    """A simulator that cannot save would replay an episode from its start at every replan."""
+    return batch if policy.batchable and type(env).save is not Env.save else 1
 
 
 def run_group(

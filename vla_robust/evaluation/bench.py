@@ -14,7 +14,7 @@ from vla_robust.envs.base import Env, EnvConfig
 from vla_robust.envs.graphics import renderer_name
 from vla_robust.errors import SimulatorError
 from vla_robust.evaluation.adversary import find_patch
-from vla_robust.evaluation.batching import run_group
+from vla_robust.evaluation.batching import run_group, usable_batch
 from vla_robust.evaluation.nominal import calibrate_in
 from vla_robust.evaluation.plan import Job
 from vla_robust.evaluation.settings import CalibrationSettings, EvaluationSettings
@@ -79,9 +79,9 @@ class Bench:
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Row]]:
         """As `run_group`."""
         try:
-            yield from run_group(
-                self._started(), jobs, self._controller, self.settings, self.batch, self.tick
-            )
+            env = self._started()
+            batch = usable_batch(self.batch, env, self._load(jobs[0].policy).policy)
+            yield from run_group(env, jobs, self._controller, self.settings, batch, self.tick)
         except SimulatorError:
             self.close()
             raise

@@ -12,6 +12,7 @@ from vla_robust.callbacks.stacks import MethodEntry, Stack, make_stacks, stack_s
 from vla_robust.control import Method, Statistic
 from vla_robust.control.calibration import find_calibration, needed_statistics
 from vla_robust.control.controller import check_executed_steps
+from vla_robust.control.hooks import all_batchable
 from vla_robust.control.weak import describe_weak_policy
 from vla_robust.envs.base import EnvConfig, EnvSpec, Task
 from vla_robust.errors import InputError
@@ -54,7 +55,7 @@ class Job:
     @property
     def batchable(self) -> bool:
         """Whether its chunks are the unchanged policy's."""
-        return all(method.batchable for method in self.stack) and not self.fault.needs_policy
+        return all_batchable(self.stack) and not self.fault.needs_policy
 
 
 @dataclass(frozen=True)

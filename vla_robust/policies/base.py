@@ -69,6 +69,8 @@ class Policy(nn.Module, ABC):
     flow_matching: ClassVar[bool] = True
     stochastic: ClassVar[bool] = True
     """Whether a chunk depends on its noise."""
+    batchable: ClassVar[bool] = True
+    """Whether a chunk depends on its own observation and noise alone, and not on the rest of its batch."""
     maskable: ClassVar[bool] = False
     """Whether a camera can be left out exactly."""
     reads_freshness: ClassVar[bool] = False

@@ -34,6 +34,7 @@ def _chunk_size(config: Any) -> int:
 
 class Diffusion(ResNetPolicy):
     config_class = DiffusionConfig
+    batchable = False  # DDPM's later draws come from one generator for the whole batch.
     model_class = DiffusionPolicy
 
     @classmethod
