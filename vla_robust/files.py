@@ -1,5 +1,6 @@
 """Output folders: a killed command leaves no half-written file, and no run overwrites another."""
 
+import errno
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ MANIFEST = "manifest.json"
 LOCK = ".lock"
 OPTIONAL = {"optional": True}
 """The metadata of a setting that identifies a run only where it differs from its default."""
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def cache_folder() -> Path:
@@ -58,7 +60,7 @@ def claim(output: Path, manifest: Mapping[str, Any]) -> Iterator[dict[str, Any]]
         raise InputError(
             f"Cannot write to output={output} ({error.strerror}). Choose another folder."
         ) from None
-    with lock:
+    with lock, _room_needed(output):
         if not path.exists():
             write_json(path, manifest)
         try:
@@ -83,16 +85,30 @@ def claim(output: Path, manifest: Mapping[str, Any]) -> Iterator[dict[str, Any]]
             raise
 
 
+@contextmanager
+def _room_needed(output: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise InputError(
+            f"There is no room to write {error.filename or output} ({error.strerror}). What is stored in "
+            f"output={output} is kept. Free some space, and the same command resumes."
+        ) from None
+
+
 def differences(stored: Any, wanted: Any, name: str = "") -> Iterator[str]:
     """Each place where two JSON values differ, in words."""
     if not (isinstance(stored, dict) and isinstance(wanted, dict)):
         if stored != wanted:
-            yield f"{name} is {stored!r} there and {wanted!r} here"
-    elif stored.keys() != wanted.keys():
+            there, here = ("unset" if value is None else repr(value) for value in (stored, wanted))
+            yield f"{name} is {there} there and {here} here"
+    elif any(not isinstance((stored | wanted)[key], str | int) for key in stored.keys() ^ wanted.keys()):
         yield f"{name or 'it'} has {list(stored)} there and {list(wanted)} here"
     else:
-        for key in stored:
-            yield from differences(stored[key], wanted[key], f"{name}.{key}" if name else key)
+        for key in stored | wanted:
+            yield from differences(stored.get(key), wanted.get(key), f"{name}.{key}" if name else key)
 
 
 def _has_content(folder: Path, *ignored: str) -> bool:

@@ -1,6 +1,5 @@
 """The stages of the one-shot recipes: match, show, fine-tune, merge, evaluate. Each one resumes."""
 
-import gc
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import partial
@@ -17,7 +16,7 @@ from vla_robust.arithmetic.checkpoints import Checkpoint
 from vla_robust.arithmetic.output import check_output
 from vla_robust.cli.domains import Domains, identity, obtain, plan_domains
 from vla_robust.cli.ending import tracking
-from vla_robust.cli.fitting import evaluate_export, fit_manifest
+from vla_robust.cli.fitting import check_faults, evaluate_export, fit_manifest, release_memory, with_precision
 from vla_robust.cli.merging import describe_merge
 from vla_robust.cli.one_shot_settings import SOURCE, TARGET, OneShotSettings
 from vla_robust.cli.schemas import FitConfig
@@ -25,7 +24,9 @@ from vla_robust.errors import InputError
 from vla_robust.files import claim
 from vla_robust.observation import Frames
 from vla_robust.policies.info import PolicyInfo, describe_policy
+from vla_robust.ranks import find_ranks
 from vla_robust.training.excerpts import copy_episodes, read_episode
+from vla_robust.training.hardware import check_ranks
 from vla_robust.training.matching import Outline, look_alike, match_demonstrations, outline_episodes
 from vla_robust.training.one_shot import OneShotModule
 from vla_robust.training.run import EXPORT, TrainingPlan, check_settings, train, training_faults
@@ -40,7 +41,14 @@ MOST_PAIRS_SHOWN = 8
 def adapt(config: FitConfig, output: Path, env_is_chosen: bool) -> Path:
     """Run the recipe, and return the folder of the adapted policy."""
     shot = config.one_shot or OneShotSettings()
+    if (ranks := find_ranks()).size > 1:
+        raise InputError(
+            f"recipe={config.name} runs in one process, and this job has {ranks.size}. Start it without "
+            "torchrun, or as a single Slurm task."
+        )
+    check_ranks(config.trainer, ranks)
     check_settings(config, config.policy)
+    check_faults(config)
     if config.patch.weight is not None:
         raise InputError(f"recipe={config.name} trains against no patch. Run recipe=patch_defence before it.")
     base = describe_policy(config.policy, config.cameras)
@@ -48,6 +56,7 @@ def adapt(config: FitConfig, output: Path, env_is_chosen: bool) -> Path:
     if config.dart:
         _check_mergeable(config, base, output)
     domains = plan_domains(config, shot, base, env_is_chosen)
+    config = with_precision(config, output)
 
     with claim(output, _manifest(config, shot, domains)), tracking(config, output) as run:
         print(domains.notice, flush=True)
@@ -66,7 +75,7 @@ def adapt(config: FitConfig, output: Path, env_is_chosen: bool) -> Path:
                 loggers=loggers,
                 module_class=partial(OneShotModule, augmentation=shot.augmentation),
             )
-            gc.collect()  # Lightning's reference cycles would keep this model beside the next.
+            release_memory()
             return export
 
         others = {}

@@ -2,46 +2,104 @@
 
 import gc
 from collections.abc import Mapping
-from dataclasses import fields
+from contextlib import ExitStack, suppress
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 
 from vla_robust.callbacks.stacks import FROZEN
 from vla_robust.cli.ending import show_report, tracking
 from vla_robust.cli.schemas import FitConfig
+from vla_robust.cli.sweeps import in_sweep, was_submitted
 from vla_robust.envs.base import EnvSpec
 from vla_robust.envs.recording import cached_demonstrations, recording_settings
 from vla_robust.errors import InputError
 from vla_robust.evaluation.plan import Conditions, PolicySource, make_conditions
 from vla_robust.evaluation.runner import evaluate
-from vla_robust.files import claim
+from vla_robust.faults import make_faults
+from vla_robust.files import MANIFEST, claim, read_json
 from vla_robust.observation import ACTION, STATE
 from vla_robust.policies import describe_policy
+from vla_robust.ranks import alone, find_ranks
 from vla_robust.reporting.tracking import log_report
 from vla_robust.seeding import keyed_seed
 from vla_robust.training.corruptions import Corruptions
+from vla_robust.training.hardware import check_ranks, choose_accelerator, choose_precision
 from vla_robust.training.run import TrainingPlan, check_settings, check_training, train, training_faults
-from vla_robust.training.settings import FREE_TO_CHANGE, TrainingSettings, settings_in_use
+from vla_robust.training.settings import AUTO, FREE_TO_CHANGE, TrainingSettings, settings_in_use
 
 FORMAT = 1
 
 
 def fit(config: FitConfig, output: Path, env_is_chosen: bool) -> None:
+    """In a torchrun or Slurm job every rank trains, and rank 0 does all the rest."""
+    ranks = find_ranks()
+    check_ranks(config.trainer, ranks)
+    if ranks.size > 1 and in_sweep() and not was_submitted():
+        raise InputError(
+            "The processes of one job cannot run a sweep, since they part after the first training. Start "
+            "a job for each setting, as with -m hydra/launcher=submitit_slurm."
+        )
+    conditions, run, loggers = None, None, list[Logger]()
+    with ExitStack() as held:
+        with ranks.connected(choose_accelerator(config.trainer)):
+            with ranks.together():
+                if ranks.leads:
+                    plan, conditions = _check(config, env_is_chosen)
+                    config = with_precision(config, output)
+                    held.enter_context(claim(output, fit_manifest(config, plan, ranks.size)))
+                    run = held.enter_context(tracking(config, output))
+                    loggers = [CSVLogger(output, "logs"), *([WandbLogger(experiment=run)] if run else [])]
+            config = ranks.gather(config)[0]
+            if not all(seen := ranks.gather((output / MANIFEST).exists())):
+                raise InputError(
+                    f"Rank {seen.index(False)} cannot see output={output}, so the run could not resume. "
+                    "Choose a folder on a file system that all nodes share."
+                )
+            data = config.data or ranks.lead(lambda: cached_demonstrations(config.env, config.demonstrations))
+            export = train(
+                config, policy=config.policy, data=data, output=output, loggers=loggers, ranks=ranks
+            )
+        if ranks.leads:
+            release_memory()
+            with alone():
+                evaluate_export(config, conditions, _before(config), export, run)
+
+
+def release_memory() -> None:
+    """Lightning's reference cycles would keep the model, its optimizer and the frames for too long."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def with_precision(config: FitConfig, output: Path) -> FitConfig:
+    """With `auto` settled. A run that resumes keeps the precision that it began in, on any machine."""
+    precision = choose_precision(config.trainer)
+    if config.trainer.precision == AUTO:
+        with suppress(InputError, KeyError, TypeError):  # No run of ours is there, which `claim` deals with.
+            precision = read_json(output / MANIFEST)["settings"]["trainer"]["precision"]
+    return replace(config, trainer=replace(config.trainer, precision=precision))
+
+
+def check_faults(config: FitConfig) -> None:
+    """Meet a misspelt fault before any dataset is opened."""
+    defaults = config.evaluation
+    if config.evaluate:
+        make_faults(config.faults, defaults.severity, defaults.schedule, defaults.fault_cameras)
+    if config.corruptions.probability:
+        make_faults(config.corruptions.faults, cameras=config.corruptions.cameras)
+
+
+def _check(config: FitConfig, env_is_chosen: bool) -> tuple[TrainingPlan | None, Conditions | None]:
+    check_faults(config)
     plan = None if config.data is None else check_training(config, policy=config.policy, data=config.data)
     if plan is None:
         check_settings(config, config.policy)
         training_faults(config, config.env.describe().cameras)
-    conditions = _checked_conditions(config, plan, env_is_chosen) if config.evaluate or plan is None else None
-
-    with claim(output, fit_manifest(config, plan)), tracking(config, output) as run:
-        data = config.data or cached_demonstrations(config.env, config.demonstrations)
-        loggers: list[Logger] = [CSVLogger(output, "logs"), *([WandbLogger(experiment=run)] if run else [])]
-        export = train(config, policy=config.policy, data=data, output=output, loggers=loggers)
-        # Lightning's reference cycles would keep the frames and the optimizer through the evaluation.
-        gc.collect()
-        evaluate_export(config, conditions, _before(config), export, run)
+    return plan, _checked_conditions(config, plan, env_is_chosen) if config.evaluate or plan is None else None
 
 
 def evaluate_export(
@@ -108,7 +166,7 @@ def dataset_identity(plan: TrainingPlan) -> dict[str, Any]:
     return {"frames": meta.total_frames, "metadata": f"{keyed_seed(*content):x}"}
 
 
-def fit_manifest(config: FitConfig, plan: TrainingPlan | None) -> dict[str, Any]:
+def fit_manifest(config: FitConfig, plan: TrainingPlan | None, ranks: int = 1) -> dict[str, Any]:
     used = settings_in_use(config)
     settings = {field.name: used[field.name] for field in fields(TrainingSettings) if field.name in used}
     for fault in training_faults(config, plan.cameras if plan else config.env.describe().cameras):
@@ -118,6 +176,8 @@ def fit_manifest(config: FitConfig, plan: TrainingPlan | None) -> dict[str, Any]
     settings["trainer"] = {
         key: value for key, value in settings["trainer"].items() if key not in FREE_TO_CHANGE
     }
+    if ranks > 1:  # Each brings a batch of its own.
+        settings["ranks"] = ranks
     if not config.scratch.family:
         settings["policy"] = describe_policy(config.policy, config.cameras).hash
     settings["data"] = (

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,13 @@ from typing import Any
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
+from hydra.errors import CompactHydraException, HydraException
+from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from vla_robust.cli.one_shot_settings import if_builtin
 from vla_robust.cli.overrides import check_keys, check_sections, prepare_arguments
+from vla_robust.cli.sweeps import check_launcher, in_sweep, sweep_jobs, was_submitted
 from vla_robust.envs.catalogue import ENVIRONMENTS
 from vla_robust.errors import InputError, SimulatorError
 from vla_robust.seeding import keyed_seed
@@ -34,6 +36,7 @@ def launch(
     """Run `command` on the settings of this process's command line. `overlay` is a key of `OVERLAYS`."""
     register(schema, about, overlay)
     with _reported():
+        check_launcher(sys.argv[1:])
         check_sections(sys.argv[1:], overlays("recipe") if overlay == "recipe" else ())
     sys.argv[1:] = prepare_arguments(sys.argv[1:])
 
@@ -45,12 +48,25 @@ def launch(
     main()
 
 
+class CheckSweep(Callback):
+    """Builds every job's settings before the first is started, so that a typo waits in no queue."""
+
+    def on_multirun_start(self, config: DictConfig, **given: Any) -> None:
+        # Hydra turns a callback's exception into a warning. Its own errors it meets again, and reports.
+        with _reported(), suppress(HydraException):
+            jobs = [to_settings(job) for job in sweep_jobs(config, given["config_name"])]
+            if folder := config.hydra.launcher.get("submitit_folder"):
+                print(f"Submitting {len(jobs)} jobs. Their logs will be in {folder}.", flush=True)
+
+
 @contextmanager
 def _reported() -> Iterator[None]:
     try:
         yield
     except (InputError, SimulatorError) as error:
         print(f"Error: {error}", file=sys.stderr)
+        if was_submitted():  # An exception travels back to the terminal that submitted it. An exit does not.
+            raise CompactHydraException(f"Error: {error}") from None
         sys.exit(2 if isinstance(error, InputError) else 1)
     except KeyboardInterrupt:
         print("\nStopped. The same command resumes.", file=sys.stderr)
@@ -73,6 +89,8 @@ def register(schema: type, about: str | None, overlay: str | None) -> None:
         "run": {"dir": "."},
         "sweep": {"dir": "outputs/sweeps/${now:%Y-%m-%d_%H-%M-%S}"},
         "output_subdir": None,
+        "job": {"name": "vla_robust"},
+        "callbacks": {"check_sweep": {"_target_": f"{__name__}.{CheckSweep.__name__}"}},
         "help": {
             "template": f"{about}\n$APP_CONFIG_GROUPS\nSettings, each changed with key=value:\n\n$CONFIG"
         },
@@ -107,9 +125,8 @@ def output_folder(settings: Any, name: str) -> Path:
 
     Each job of a sweep gets such a folder under `output`.
     """
-    sweeping = HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
     root = Path(settings.output or "outputs").expanduser()
-    if settings.output and not sweeping:
+    if settings.output and not in_sweep():
         return root
 
     def named(values: dict[str, Any]) -> dict[str, Any]:

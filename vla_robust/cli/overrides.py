@@ -6,9 +6,11 @@ from dataclasses import fields, is_dataclass
 
 from omegaconf import DictConfig, OmegaConf
 
+from vla_robust.cli.sweeps import asks_for_sweep
 from vla_robust.errors import InputError, unknown
 
 GROUPS = ("env", "recipe", "preset")
+SWEEP_FUNCTIONS = "choice|glob|range|interval|sort|shuffle|tag|str|int|float|bool"
 SECTIONS = {"dart": ("dart",), "one_shot": ("dart", "one_shot", "fla")}
 PATHS = (
     *("base", "source", "target", "donor", "vectors"),
@@ -23,6 +25,7 @@ PATHS = (
     "evaluation.reference",
     "runs",
     "baseline",
+    "plan",
 )
 LISTS = (
     *("vectors", "components"),
@@ -45,7 +48,7 @@ LISTS = (
 
 
 def prepare_arguments(arguments: Sequence[str]) -> list[str]:
-    sweeping = not {"-m", "--multirun"}.isdisjoint(arguments)
+    sweeping = asks_for_sweep(arguments)
     return [_prepare(argument, sweeping) for argument in arguments]
 
 
@@ -90,12 +93,22 @@ def _prepare(argument: str, sweeping: bool) -> str:
     if not match or match[1] in GROUPS:
         return argument
     key, value = match.groups()
-    if value != "null" and not sweeping:
-        if key in LISTS and not value.startswith("["):
-            value = f"[{value}]"
-        # Hydra's grammar refuses many characters that folder names have, such as accents, "~" and brackets.
-        if key in PATHS and not set(value) & set("'\""):
-            items = [f"'{item.strip()}'" for item in value[1:-1].split(",") if item.strip()]
-            value = f"[{','.join(items)}]" if key in LISTS else f"'{value}'"
+    if not sweeping:
+        value = _spelt_out(key, value)
+    elif key in (*LISTS, *PATHS) and not re.search(rf"['\"\\]|\$\{{|^({SWEEP_FUNCTIONS})\(", value):
+        # In a sweep, a comma outside brackets separates the jobs.
+        value = ",".join(_spelt_out(key, choice.strip()) for choice in re.split(r",(?![^\[]*\])", value))
     # Left to itself, Hydra answers a misspelt key by advising `+key=value`. This leaves it to `check_keys`.
     return f"++{key}={value}"
+
+
+def _spelt_out(key: str, value: str) -> str:
+    if value == "null":
+        return value
+    if key in LISTS and not value.startswith("["):
+        value = f"[{value}]"
+    # Hydra's grammar refuses many characters that folder names have, such as accents, "~" and brackets.
+    if key in PATHS and not set(value) & set("'\""):
+        items = [f"'{item.strip()}'" for item in value[1:-1].split(",") if item.strip()]
+        value = f"[{','.join(items)}]" if key in LISTS else f"'{value}'"
+    return value

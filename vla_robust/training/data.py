@@ -23,6 +23,7 @@ from vla_robust.training.module import FinetuneModule
 from vla_robust.training.order import batch_rows
 from vla_robust.training.samples import Batch, DiskSamples, MemorySamples, Request, Samples
 from vla_robust.training.settings import TrainerSettings, check_range
+from vla_robust.training.signals import outlast_signals
 from vla_robust.training.source import DatasetSource, open_dataset
 
 _FAR = 10
@@ -128,6 +129,7 @@ class Epoch:
             batch_size=None,
             sampler=map(self._request, range(first, first + len(self))),
             num_workers=self.data.workers,
+            worker_init_fn=outlast_signals,
             generator=torch.Generator(),
         )
 

@@ -27,6 +27,7 @@ class FinetuneModule(LightningModule):
 
     Batches are LeRobot's, with a chunk of actions for each frame. Every random draw is keyed by `seed`
     and the step, so two methods with one seed see the same noise, and a resumed run continues exactly.
+    Several ranks make the draws of one process that accumulates as many batches.
 
     Args:
         train: the components that train.
@@ -93,15 +94,22 @@ class FinetuneModule(LightningModule):
         if len(steps) > 1:
             frames = {role: torch.stack([step[role] for step in steps], dim=1) for role in frames}
         loss = self.loss(frames, batch, draw)
-        if not torch.isfinite(loss):
+        mean = self.trainer.strategy.reduce(loss.detach().clone())  # So that all ranks stop together.
+        if not torch.isfinite(mean):
             raise InputError(
-                f"The loss is {loss.item()} at step {self.global_step + 1}, so training stopped. Lower "
+                f"The loss is {mean.item()} at step {self.global_step + 1}, so training stopped. Lower "
                 "optimizer.lr, or use trainer.precision=32-true."
             )
         rate = self.trainer.optimizers[0].param_groups[0]["lr"]
-        self.log("train/loss", loss, prog_bar=True, batch_size=len(batch[ACTION]))
+        self.log("train/loss", mean, prog_bar=True, batch_size=len(batch[ACTION]))
         self.log("train/lr", rate)
         return loss
+
+    def configure_model(self) -> None:
+        if self.device_mesh is not None:  # Lightning's ModelParallelStrategy leaves the sharding to us.
+            from vla_robust.training.sharding import shard
+
+            shard(self, "loss")
 
     def on_fit_start(self) -> None:
         self.policy.train()  # Lightning keeps the mode that it finds, and an evaluation may have set it.
@@ -156,7 +164,9 @@ class FinetuneModule(LightningModule):
             clip(optimizer.param_groups[0]["params"], limit, foreach=self.device.type != "mps")
 
     def _key(self, step: int, part: int) -> tuple[int, ...]:
-        return self.seed, step, part, self.global_rank
+        """`part` counts this rank's batches within the step. Stored runs have drawn with the final 0."""
+        ranks = self._trainer.world_size if self._trainer else 1
+        return self.seed, step, part * ranks + self.global_rank, 0
 
     def _frames(self, batch: Batch, lags: Mapping[str, np.ndarray]) -> list[dict[str, Tensor]]:
         """For each step of the policy's history, oldest first."""

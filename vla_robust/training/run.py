@@ -14,9 +14,7 @@ import numpy as np
 import torch
 from lerobot.utils.constants import ACTION, OBS_STATE
 from lightning import Callback, Trainer
-from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from vla_robust.errors import InputError
 from vla_robust.faults.attacks import read_patch, write_patch
@@ -29,16 +27,19 @@ from vla_robust.policies.loading import load_policy
 from vla_robust.policies.lora import require_peft
 from vla_robust.policies.scratch import action_names, colour_cameras, new_policy, plan_policy
 from vla_robust.policies.withholding import withhold_state
+from vla_robust.ranks import ALONE, Ranks
 from vla_robust.training.blackout import Blackout
 from vla_robust.training.corruptions import Corruptions
 from vla_robust.training.data import Demonstrations
 from vla_robust.training.delayed import Delay
+from vla_robust.training.hardware import check_ranks, choose_accelerator, trainer_options
 from vla_robust.training.mixture import TrainingFault
 from vla_robust.training.module import FinetuneModule
 from vla_robust.training.patch_defence import PatchDefenceModule, dataset_patch
 from vla_robust.training.progress import StepProgress
-from vla_robust.training.saving import ExportEarly, SaveState
-from vla_robust.training.settings import TrainingSettings
+from vla_robust.training.saving import PARTIAL, ExportEarly, SaveState
+from vla_robust.training.settings import FSDP, TrainingSettings
+from vla_robust.training.signals import Signals, ordinary_exits
 from vla_robust.training.source import DatasetSource, open_dataset
 
 EXPORT = "policy"
@@ -58,7 +59,7 @@ class TrainingPlan:
 
 def check_settings(settings: TrainingSettings, policy: str | Path | None) -> None:
     """The checks that need no dataset."""
-    _accelerator(settings)
+    choose_accelerator(settings.trainer)
     if settings.lora.rank:
         require_peft()
     if settings.scratch.family and policy is not None:
@@ -66,8 +67,9 @@ def check_settings(settings: TrainingSettings, policy: str | Path | None) -> Non
             f"scratch.family={settings.scratch.family} starts a new policy, so policy={policy} would be "
             "ignored. Leave one of them out."
         )
+    family = settings.scratch.family or describe_policy(policy, settings.cameras).family
     if settings.delayed.freshness:
-        with_freshness(settings.scratch.family or describe_policy(policy, settings.cameras).family)
+        with_freshness(family)
 
 
 def check_training(
@@ -125,53 +127,71 @@ def train(
     output: Path,
     loggers: Sequence[Logger] = (),
     module_class: Callable[..., FinetuneModule] = FinetuneModule,
+    ranks: Ranks = ALONE,
 ) -> Path:
     """Train, and return `output/policy`. Called again, it resumes, or returns at once if it had finished.
 
-    The caller sees to it that `output` belongs to these very settings and inputs.
+    The caller sees to it that `output` belongs to these very settings and inputs. In a job, each of the
+    connected `ranks` calls it, and rank 0 alone writes.
     """
     output = Path(output)
-    if (output / EXPORT).is_dir():
-        return output / EXPORT
     state = output / STATE
-    if state.exists() and not zipfile.is_zipfile(state):
-        raise InputError(f"The checkpoint {state} is damaged. Delete it to train from the start.")
-    plan = check_training(settings, policy=policy, data=data)
-    model = _starting_policy(settings, plan)
-    if settings.withhold_state:
-        withhold_state(model)
-    if settings.delayed.freshness:
-        from vla_robust.policies.freshness import add_freshness
-
-        model = add_freshness(model)
-    demonstrations = Demonstrations(
-        plan.dataset,
-        model,
-        batch_size=settings.trainer.batch_size,
-        cameras=plan.cameras,
-        seed=settings.seed,
-        memory_gb=settings.trainer.memory_gb,
-        workers=settings.trainer.workers,
-    )
+    check_ranks(settings.trainer, ranks)
+    if ranks.lead((output / EXPORT).is_dir):
+        return output / EXPORT
+    resuming = ranks.lead(lambda: _can_resume(state))
+    with ranks.together():
+        plan = check_training(settings, policy=policy, data=data)
+        model = _starting_policy(settings, plan)
+        demonstrations = Demonstrations(
+            plan.dataset,
+            model,
+            batch_size=settings.trainer.batch_size,
+            cameras=plan.cameras,
+            seed=settings.seed,
+            memory_gb=settings.trainer.memory_gb,
+            workers=settings.trainer.workers,
+        )
+        _ = demonstrations.samples  # Reads the dataset, whose faults every rank should hear of.
     if settings.patch.weight is not None:
-        patch = _patch(settings, model, demonstrations, output / PATCH)
+        patch = ranks.lead(lambda: _patch(settings, model, demonstrations, output / PATCH))
         module_class = partial(PatchDefenceModule, patch=patch, weight=settings.patch.weight)
     options: dict[str, Any] = {
         name: getattr(settings, name) for name in ("train", "optimizer", "lora", "seed")
     }
-    module = module_class(model, faults=training_faults(settings, model.cameras), **options)
-    with _quiet_lightning():
-        trainer = _trainer(settings, output, loggers)
-        trainer.fit(module, demonstrations, ckpt_path=state if state.exists() else None, weights_only=True)
-    export_policy(model, output / EXPORT)
-    state.unlink(missing_ok=True)
+    options["faults"] = training_faults(settings, model.cameras)
+
+    def export(name: str) -> None:
+        """Under FSDP rank 0 gathers the weights, into a policy that was never sharded."""
+        shares = trainer.strategy.lightning_module_state_dict() if settings.trainer.strategy == FSDP else None
+        with ranks.together():
+            if ranks.leads and not (output / name).exists():
+                whole = model
+                if shares is not None:
+                    whole = _starting_policy(settings, plan)
+                    module_class(whole, **options).load_state_dict(shares)
+                export_policy(whole, output / name)
+
+    module = module_class(model, **options)
+    with _quiet_lightning(), ordinary_exits():
+        trainer = _trainer(settings, output, loggers, ranks, partial(export, EARLY_EXPORT))
+        trainer.fit(module, demonstrations, ckpt_path=state if resuming else None, weights_only=True)
+    export(EXPORT)
+    for file in (state, state.with_suffix(PARTIAL)) if ranks.leads else ():
+        file.unlink(missing_ok=True)
     return output / EXPORT
+
+
+def _can_resume(state: Path) -> bool:
+    if state.exists() and not zipfile.is_zipfile(state):
+        raise InputError(f"The checkpoint {state} is damaged. Delete it to train from the start.")
+    return state.exists()
 
 
 def _patch(settings: TrainingSettings, policy: Policy, data: Demonstrations, file: Path) -> np.ndarray:
     if not file.exists():
         print(f"Optimising the patch to train against, into {file}.", flush=True)
-        policy.to(_accelerator(settings), torch.float32)
+        policy.to(choose_accelerator(settings.trainer), torch.float32)
         given = {name: getattr(settings.patch, name) for name in ("iterations", "rate")}
         given = {name: value for name, value in given.items() if value is not None}
         write_patch(dataset_patch(policy, data, seed=settings.seed, **given), file)
@@ -187,27 +207,39 @@ def _starting_policy(settings: TrainingSettings, plan: TrainingPlan) -> Policy:
     metadata = plan.dataset.metadata
     if plan.start is None:
         family, config = str(settings.scratch.family), settings.scratch.config
-        return new_policy(
-            family, metadata, config, cameras=_new_policys_cameras(settings), seed=settings.seed
+        cameras = _new_policys_cameras(settings)
+        policy = new_policy(family, metadata, config, cameras=cameras, seed=settings.seed)
+    else:
+        policy = load_policy(plan.start.folder, cameras=settings.cameras)
+        policy.contract = replace(
+            policy.contract, action_names=action_names(metadata) or policy.contract.action_names
         )
-    policy = load_policy(plan.start.folder, cameras=settings.cameras)
-    policy.contract = replace(
-        policy.contract, action_names=action_names(metadata) or policy.contract.action_names
-    )
+    if settings.withhold_state:
+        withhold_state(policy)
+    if settings.delayed.freshness:
+        from vla_robust.policies.freshness import add_freshness
+
+        policy = add_freshness(policy)
     return policy
 
 
-def _trainer(settings: TrainingSettings, output: Path, loggers: Sequence[Logger]) -> Trainer:
-    chosen = settings.trainer
+def _trainer(
+    settings: TrainingSettings,
+    output: Path,
+    loggers: Sequence[Logger],
+    ranks: Ranks,
+    export_early: Callable[[], None],
+) -> Trainer:
+    chosen, signals = settings.trainer, Signals()
     # The early export comes first: a run must not be resumable from beyond it before it exists.
-    early = [ExportEarly(output / EARLY_EXPORT, settings.early_step)] if settings.early_step else []
-    callbacks: list[Callback] = [*early, SaveState(output / STATE, chosen.checkpoint_every), StepProgress()]
-    precision: Any = chosen.precision
+    callbacks: list[Callback] = [
+        signals,
+        *([ExportEarly(export_early, settings.early_step)] if settings.early_step else []),
+        SaveState(output / STATE, chosen.checkpoint_every, signals, ranks),
+        *([StepProgress()] if ranks.leads else []),
+    ]
     return Trainer(
-        accelerator=_accelerator(settings),
-        devices=1,
-        plugins=[LightningEnvironment()],  # One process, also inside a Slurm or MPI job.
-        precision=precision,
+        **trainer_options(chosen, ranks),
         max_steps=chosen.max_steps,
         accumulate_grad_batches=chosen.accumulate_grad_batches,
         log_every_n_steps=min(chosen.log_every_n_steps, chosen.max_steps),
@@ -218,18 +250,6 @@ def _trainer(settings: TrainingSettings, output: Path, loggers: Sequence[Logger]
         enable_model_summary=False,
         enable_progress_bar=False,
     )
-
-
-def _accelerator(settings: TrainingSettings) -> str:
-    asked, precision = settings.trainer.accelerator, settings.trainer.precision
-    present = {"cuda": CUDAAccelerator.is_available(), "mps": MPSAccelerator.is_available(), "cpu": True}
-    candidates = {"auto": ("cuda", "mps", "cpu"), "gpu": ("cuda", "mps")}.get(asked, (asked,))
-    found = next((name for name in candidates if present[name]), None)
-    if found is None:
-        raise InputError(f"trainer.accelerator={asked}, but PyTorch sees no such device. Use auto or cpu.")
-    if found == "cpu" and precision == "16-mixed":
-        raise InputError("trainer.precision=16-mixed needs a GPU. On a CPU use 32-true or bf16-mixed.")
-    return found
 
 
 @contextmanager

@@ -1,35 +1,50 @@
 """What a run writes while it trains: the state to resume from, and an early export."""
 
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
 
-from vla_robust.policies.export import export_policy
+from vla_robust.ranks import Ranks
+from vla_robust.training.signals import Signals, Stop
+
+PARTIAL = ".partial"
 
 
 class SaveState(Callback):
-    """Keeps one checkpoint. A kill at any moment leaves the new one or the last one, whole."""
+    """Keeps one checkpoint. A kill at any moment leaves the new one or the last one, whole.
 
-    def __init__(self, file: Path, every: int) -> None:
-        self.file = file
-        self.every = every
+    Once any rank has had a signal, all of them save the step that they are in, and stop.
+    """
+
+    def __init__(self, file: Path, every: int, signals: Signals, ranks: Ranks) -> None:
+        self.file, self.every, self.signals, self.ranks = file, every, signals, ranks
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, index: int
     ) -> None:
-        stepped = (index + 1) % trainer.accumulate_grad_batches == 0
-        if stepped and trainer.global_step % self.every == 0 and trainer.global_step < trainer.max_steps:
-            draft = self.file.with_suffix(".partial")
+        if (index + 1) % trainer.accumulate_grad_batches:
+            return
+        step, received = trainer.global_step, max(self.ranks.gather(self.signals.received))
+        if received or (step % self.every == 0 and step < trainer.max_steps):
+            draft = self.file.with_suffix(PARTIAL)
             trainer.save_checkpoint(draft, weights_only=False)
-            draft.replace(self.file)
+            # The others wait: a launcher kills the whole job as soon as one of them has stopped.
+            self.ranks.lead(lambda: draft.replace(self.file))
+        if received:
+            if self.ranks.leads:
+                print(f"Saved step {step} to resume from.", file=sys.stderr, flush=True)
+            raise Stop(received)
 
 
 class ExportEarly(Callback):
-    def __init__(self, folder: Path, step: int) -> None:
-        self.folder = folder
-        self.step = step
+    def __init__(self, export: Callable[[], None], step: int) -> None:
+        self.export, self.step = export, step
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        if trainer.global_step == self.step and not self.folder.exists():
-            export_policy(pl_module.policy, self.folder)
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, index: int
+    ) -> None:
+        if trainer.global_step == self.step and (index + 1) % trainer.accumulate_grad_batches == 0:
+            self.export()

@@ -10,8 +10,10 @@ from vla_robust.errors import InputError, unknown
 from vla_robust.files import OPTIONAL
 from vla_robust.policies.families import COMPONENTS, FAMILIES, check_components
 
-PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
-ACCELERATORS = ("auto", "cpu", "gpu", "cuda", "mps")
+AUTO, DDP, FSDP = "auto", "ddp", "fsdp"
+PRECISIONS = (AUTO, "32-true", "bf16-mixed", "16-mixed")
+ACCELERATORS = (AUTO, "cpu", "gpu", "cuda", "mps")
+STRATEGIES = (DDP, FSDP)
 FREE_TO_CHANGE = ("checkpoint_every", "log_every_n_steps", "memory_gb", "workers")
 """The trainer's settings that leave the weights as they are, and so may differ when a run resumes."""
 DELAYS = (8, 40)
@@ -57,11 +59,13 @@ class TrainerSettings:
     max_steps: int = 1000
     """Optimizer steps."""
     batch_size: int | None = None
-    """Samples per forward pass. Unset, the policy's family chooses."""
+    """Samples per forward pass, in each process. Unset, the policy's family chooses."""
     accumulate_grad_batches: int = 1
-    precision: str = "32-true"
-    """The weights stay in fp32 under every choice."""
-    accelerator: str = "auto"
+    precision: str = field(default=AUTO, metadata={"named_as": "32-true"})
+    """`auto` is bf16-mixed on a GPU that has it, and else 32-true. The weights always stay in fp32."""
+    accelerator: str = AUTO
+    strategy: str = field(default=DDP, metadata=OPTIONAL)
+    """Whether each process of a torchrun or Slurm job holds the whole policy, or a share of it."""
     checkpoint_every: int = 500
     log_every_n_steps: int = 10
     memory_gb: float = 4.0
@@ -79,6 +83,10 @@ class TrainerSettings:
             raise unknown("trainer.precision", self.precision, PRECISIONS)
         if self.accelerator not in ACCELERATORS:
             raise unknown("trainer.accelerator", self.accelerator, ACCELERATORS)
+        if self.strategy not in STRATEGIES:
+            raise unknown("trainer.strategy", self.strategy, STRATEGIES)
+        if self.strategy == FSDP and self.precision == "16-mixed":
+            raise InputError("trainer.strategy=fsdp cannot scale fp16's loss. Use bf16-mixed or 32-true.")
 
 
 @dataclass
@@ -258,12 +266,17 @@ class TrainingSettings:
 
 
 def settings_in_use(settings: Any) -> dict[str, Any]:
-    """A dataclass's values, less the `OPTIONAL` ones at their defaults: adding such a one renames no run."""
+    """A dataclass's values, less the `OPTIONAL` ones at their defaults: adding such a one renames no run.
+
+    A default that depends on the machine gives way to its field's `named_as`.
+    """
     used = asdict(settings)
     for each in fields(settings):
         value = getattr(settings, each.name)
         if each.metadata.get("optional") and value == _default(each):
             del used[each.name]
+        elif "named_as" in each.metadata and value == _default(each):
+            used[each.name] = each.metadata["named_as"]
         elif is_dataclass(value):
             used[each.name] = settings_in_use(value)
     return used

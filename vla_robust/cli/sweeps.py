@@ -1,0 +1,49 @@
+"""What Hydra's sweeps need of us, above all when a launcher sends the jobs to other processes."""
+
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from itertools import product
+
+from hydra import compose
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from vla_robust.errors import InputError
+
+
+def asks_for_sweep(arguments: Sequence[str]) -> bool:
+    return not {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
+
+
+def check_launcher(arguments: Sequence[str]) -> None:
+    chosen = next((each for each in arguments if each.startswith("hydra/launcher=submitit")), None)
+    if chosen and find_spec("submitit") is None:
+        raise InputError(f"{chosen} needs Hydra's launcher. Install the extra `vla_robust[slurm]`.")
+    if chosen and not asks_for_sweep(arguments):
+        raise InputError(f"Without -m, Hydra ignores {chosen} and runs the job right here. Add -m.")
+
+
+def in_sweep() -> bool:
+    return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
+
+
+def was_submitted() -> bool:
+    """Whether this is a job that a launcher gave a process of its own."""
+    return in_sweep() and HydraConfig.get().runtime.choices["hydra/launcher"] != "basic"
+
+
+def sweep_jobs(config: DictConfig, name: str) -> Iterator[DictConfig]:
+    """The config of each job. A setting that a sweeper plugin draws from a range stays at its default."""
+    parser = OverridesParser.create(GlobalHydra.instance().config_loader())
+    choices = [
+        [f"{each.get_key_element()}={value}" for value in each.sweep_string_iterator()]
+        if each.is_sweep_override()
+        else [str(each.input_line)]
+        for each in parser.parse_overrides(list(config.hydra.overrides.task))
+        if not each.is_interval_sweep()
+    ]
+    for overrides in product(*choices):
+        yield compose(name, list(overrides))

@@ -1,0 +1,66 @@
+"""From the settings and the job to the devices, precision and strategy of Lightning's Trainer."""
+
+from typing import Any
+
+import torch
+from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy, ModelParallelStrategy
+
+from vla_robust.errors import InputError
+from vla_robust.ranks import Ranks
+from vla_robust.training.settings import AUTO, FSDP, TrainerSettings
+
+
+def choose_accelerator(settings: TrainerSettings) -> str:
+    asked = settings.accelerator
+    present = {"cuda": CUDAAccelerator.is_available(), "mps": MPSAccelerator.is_available(), "cpu": True}
+    candidates = {AUTO: ("cuda", "mps", "cpu"), "gpu": ("cuda", "mps")}.get(asked, (asked,))
+    found = next((name for name in candidates if present[name]), None)
+    if found is None:
+        raise InputError(f"trainer.accelerator={asked}, but PyTorch sees no such device. Use auto or cpu.")
+    if found == "cpu" and settings.precision == "16-mixed":
+        raise InputError("trainer.precision=16-mixed needs a GPU. On a CPU use 32-true or bf16-mixed.")
+    return found
+
+
+def choose_precision(settings: TrainerSettings) -> str:
+    """Emulated bf16 is slower than fp32."""
+    if settings.precision != AUTO:
+        return settings.precision
+    native = choose_accelerator(settings) == "cuda" and torch.cuda.is_bf16_supported(False)
+    return "bf16-mixed" if native else "32-true"
+
+
+def check_ranks(settings: TrainerSettings, ranks: Ranks) -> None:
+    accelerator = choose_accelerator(settings)
+    if settings.strategy == FSDP and ranks.size == 1:
+        raise InputError(
+            "trainer.strategy=fsdp splits the policy over several processes, and this is the only one. "
+            "Start the command with torchrun or srun, or leave the setting out."
+        )
+    if ranks.size > 1 and accelerator == "mps":
+        raise InputError("Several processes cannot train on mps. Use one, or trainer.accelerator=cpu.")
+    if accelerator == "cuda" and (gpus := torch.cuda.device_count()) < ranks.per_node:
+        raise InputError(
+            f"This node runs {ranks.per_node} processes, which see {gpus} GPUs. Start one process per GPU, "
+            "and let each see them all: in Slurm, ask for --gpus-per-node and not --gpus-per-task."
+        )
+
+
+def trainer_options(settings: TrainerSettings, ranks: Ranks) -> dict[str, Any]:
+    strategy: Any = AUTO
+    if settings.strategy == FSDP:
+        strategy = ModelParallelStrategy(ranks.size, 1, save_distributed_checkpoint=False)
+    elif ranks.size > 1:
+        # Without the search, DDP regroups the gradients after a run's first step. A resumed run would then
+        # add them in another order than an unbroken one.
+        strategy = DDPStrategy(find_unused_parameters=True, gradient_as_bucket_view=True)
+    return {
+        "accelerator": choose_accelerator(settings),
+        "precision": choose_precision(settings),
+        "strategy": strategy,
+        "devices": ranks.per_node,
+        "num_nodes": ranks.size // ranks.per_node,
+        "plugins": [ranks.cluster or LightningEnvironment()],  # A lone process stays so in any allocation.
+    }
