@@ -85,6 +85,17 @@ class CollectConfig(Recording):
 
 
 @dataclass
+class DoctorConfig:
+    policy: str | None = None
+    cameras: dict[str, str] | None = None
+    data: str | None = None
+    data_cameras: dict[str, str] | None = None
+    env: EnvConfig = MISSING
+    """Checked only if the command line names it."""
+    executed_steps: int | None = None
+
+
+@dataclass
 class ReportConfig(Tracked):
     runs: list[str] = field(default_factory=list)
     baseline: str | None = None

@@ -1,8 +1,5 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
-from PIL import Image
 
 from tests.envs.libero.rollouts import (
     IDLE,
@@ -14,6 +11,7 @@ from tests.envs.libero.rollouts import (
     positions,
     wander,
 )
+from vla_robust.cli.machine_checks import compare_frame
 from vla_robust.envs.graphics import renderer_name
 from vla_robust.envs.libero.config import LiberoConfig
 from vla_robust.envs.libero.installation import load_initial_states
@@ -22,8 +20,6 @@ from vla_robust.errors import InputError
 from vla_robust.observation import SCENE, WRIST
 from vla_robust.scene import SceneShift
 
-GOLDEN_FRAME = Path(__file__).parents[2] / "data" / "libero_scene.png"
-"""LIBERO-Object's task 8 at its first initial state, rendered at 256 px by Mesa and averaged to 64 px."""
 SETTLED = [
     [-0.1200, -0.2400, 0.0131],
     [0.0120, 0.2511, -0.0046],
@@ -92,9 +88,7 @@ def test_skipping_renders_changes_no_later_frame(libero, task, initial_state):
 def test_the_scene_looks_as_it_did_for_public_checkpoints(libero, task):
     frame = libero.reset(task, 0, 0).frames[SCENE]
     assert (frame.shape, frame.dtype) == ((256, 256, 3), np.uint8)
-    # Renderers differ at edges. Later MuJoCo releases darken the floor by some 35 levels.
-    small = np.asarray(Image.fromarray(frame).reduce(4), float)
-    assert abs(small - np.asarray(Image.open(GOLDEN_FRAME))).mean() < 2
+    assert compare_frame(frame).status == "ok"
     assert frame.mean() == pytest.approx(140, abs=4)
 
 

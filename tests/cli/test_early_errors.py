@@ -1,0 +1,63 @@
+"""Help and a wrong setting come before any model, dataset or simulator."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from lerobot.datasets import LeRobotDatasetMetadata
+
+import vla_robust
+from tests.commands import run_command
+from tests.tiny_policies import tiny_dataset
+from vla_robust.envs.catalogue import ENVIRONMENTS
+from vla_robust.policies.builtin.modeling_pocket import PocketPolicy
+
+ROOT = Path(vla_robust.__file__).parent
+COMMANDS = [file.stem for file in sorted(ROOT.glob("*.py")) if "    launch(" in file.read_text()]
+HEAVY = ("torch", "lerobot", "datasets", "mujoco", "libero")
+SCRIPT = f"""
+import sys
+from tests.commands import run_command
+
+for name in {COMMANDS}:
+    assert "key=value" in run_command(name, "--help", cwd=".").stdout
+    assert "Unknown setting" in run_command(name, "no_such_key=1", cwd=".", status=2).stderr
+    assert not (loaded := set({HEAVY}) & set(sys.modules)), f"{{name}} loads {{loaded}}"
+"""
+
+
+def test_help_and_a_misspelt_key_import_neither_torch_nor_a_simulator():
+    assert {"fit", "evaluate", "calibrate", "merge", "collect", "report", "doctor"} <= set(COMMANDS)
+    subprocess.run([sys.executable, "-c", SCRIPT], cwd=Path(__file__).parents[2], check=True)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return tiny_dataset(tmp_path_factory.mktemp("early") / "data", lengths=(2,), state_dim=4, action_dim=4)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("evaluate methods=[frozen,slat]", "Did you mean 'salt'"),
+        ("evaluate env=libero policy=libero_object faults=[clean,fgo]", "Did you mean 'fog'"),
+        ("evaluate policies=[tabletop,missing]", "no policy 'missing'"),
+        ("fit recipe=blackout data=DATA faults=[fgo]", "Did you mean 'fog'"),
+        ("fit recipe=blackout data=DATA policy=missing", "no policy 'missing'"),
+        ("fit recipe=blackout policy=missing", "no policy 'missing'"),
+        ("fit recipe=corruptions data=DATA corruptions.faults=[fgo]", "Did you mean 'fog'"),
+        ("fit recipe=dart data=DATA target=DATA faults=[fgo]", "Did you mean 'fog'"),
+        ("fit recipe=dart data=DATA target=DATA policy=missing", "no policy 'missing'"),
+        ("calibrate data=DATA methods=[slat]", "Did you mean 'salt'"),
+        ("calibrate data=DATA policy=missing", "no policy 'missing'"),
+        ("merge base=tabletop source=tabletop target=missing", "no policy 'missing'"),
+    ],
+)
+def test_a_wrong_name_is_refused_before_anything_is_loaded(data, tmp_path, monkeypatch, command, message):
+    loaders = [(each, "__init__") for each in (PocketPolicy, LeRobotDatasetMetadata, subprocess.Popen)]
+    for owner, name in [*loaders, *((env, "build") for env in ENVIRONMENTS.values())]:
+        monkeypatch.setattr(owner, name, lambda loaded, *_, **__: pytest.fail(f"{type(loaded)} was loaded."))
+    arguments = [each.replace("DATA", str(data)) for each in command.split()]
+    assert message in run_command(*arguments, cwd=tmp_path, status=2).stderr
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,86 @@
+"""`doctor`'s checks of a given policy, dataset and environment. They are those of `fit` and `evaluate`."""
+
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from vla_robust.cli.machine_checks import OK, WARN, Finding
+from vla_robust.cli.schemas import DoctorConfig
+from vla_robust.errors import InputError, some
+
+if TYPE_CHECKING:
+    from vla_robust.policies import Policy
+
+
+class PolicyChecks:
+    """Without a policy that loads, the dataset and the environment are checked on their own."""
+
+    def __init__(self, config: DoctorConfig) -> None:
+        self.config = config
+        self.policy: Policy | None = None
+
+    def load(self) -> Finding:
+        from vla_robust.policies import load_policy
+        from vla_robust.policies.cameras import short_name
+        from vla_robust.weight_files import all_finite
+
+        policy = load_policy(self.config.policy, cameras=self.config.cameras)
+        if broken := [name for name, weight in policy.lerobot.state_dict().items() if not all_finite(weight)]:
+            raise InputError(f"Its weights are not finite, in {some(broken)}. Use an earlier checkpoint.")
+        self.policy = policy
+        cameras = ", ".join(f"{role}={short_name(key)}" for role, key in policy.cameras.items())
+        return Finding(
+            OK,
+            f"{self.config.policy}: {policy.family}, cameras {cameras}, {policy.state_dim} state entries, "
+            f"chunks of {policy.chunk_size} × {policy.action_dim}",
+        )
+
+    def fit_dataset(self) -> Finding:
+        from vla_robust.training import Demonstrations, TrainingSettings, check_training
+        from vla_robust.training.decoding import frame_shape
+        from vla_robust.training.samples import read_columns
+        from vla_robust.training.source import open_dataset
+
+        config, data = self.config, str(self.config.data)
+        dataset = open_dataset(data)
+        metadata = dataset.metadata
+        if not dataset.on_hub:
+            read_columns(metadata)
+        text = (
+            f"{data}: {metadata.total_episodes} episodes, {metadata.total_frames} frames, {metadata.fps} Hz"
+        )
+        if self.policy is None:
+            return Finding(OK, text)
+        settings = TrainingSettings(cameras=config.cameras, data_cameras=config.data_cameras)
+        cameras = check_training(settings, policy=config.policy, data=data).cameras
+        _try_frames(self.policy, {role: frame_shape(metadata, key)[:2] for role, key in cameras.items()})
+        with warnings.catch_warnings(record=True) as doubts:
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings("always", category=UserWarning)
+            Demonstrations(dataset, self.policy, cameras=cameras)
+        if doubts:
+            return Finding(WARN, " ".join([f"{text}.", *(str(doubt.message) for doubt in doubts)]))
+        return Finding(OK, f"{text}; it fits the policy")
+
+    def fit_environment(self) -> Finding:
+        from vla_robust.evaluation.plan import make_conditions
+        from vla_robust.evaluation.settings import EvaluationSettings
+
+        settings = EvaluationSettings(episodes=1, executed_steps=self.config.executed_steps, device="cpu")
+        conditions = make_conditions(self.config.env, ["frozen"], ["clean"], settings)
+        spec = conditions.spec
+        text = f"{spec.name}: {len(spec.tasks)} tasks, {spec.image_size} px, {spec.fps} Hz"
+        if self.policy is None:
+            return Finding(OK, text)
+        conditions.admit(self.config.policy, self.config.cameras)
+        _try_frames(self.policy, dict.fromkeys(spec.cameras, (spec.image_size, spec.image_size)))
+        return Finding(OK, f"{text}; it fits the policy")
+
+
+def _try_frames(policy: "Policy", sizes: Mapping[str, tuple[int, int]]) -> None:
+    """Run the preprocessor on blank frames, as some families refuse a size only there."""
+    import torch
+
+    leading = (1, policy.history) if policy.history > 1 else (1,)
+    frames = {role: torch.zeros(*leading, 3, *size) for role, size in sizes.items()}
+    policy.preprocess(frames, torch.zeros(*leading, policy.state_dim), ["wait"])
