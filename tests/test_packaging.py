@@ -65,7 +65,8 @@ def test_the_main_job_runs_from_the_wheel(wheel, tmp_path):
 
 def test_each_shipped_policy_is_under_five_megabytes_and_has_a_card():
     folders = [config.parent for config in ROOT.glob("checkpoints/*/config.json")]
-    assert {folder.name for folder in folders} == {"tabletop", "tabletop_early", "libero_object"}
+    names = {"tabletop", "tabletop_early", "tabletop_joint", "libero_object"}
+    assert {folder.name for folder in folders} == names
     for folder in folders:
         assert sum(path.stat().st_size for path in folder.iterdir()) < 5e6
         assert "vla_robust.fit" in (folder / "README.md").read_text()

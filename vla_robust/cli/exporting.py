@@ -62,7 +62,8 @@ def run_export(config: ExportConfig, output: Path) -> None:
     steps = config.executed_steps or (calibration.origin if calibration else spec).executed_steps
     hold = unanswered_cameras(info.cameras, methods) if config.hold is None else config.hold
     export = Export(robot, entry, steps, hold, config.precision)
-    write_export(export, policy, calibration, weak_info and load_for_run(weak_info, "cpu", "stored"), output)
+    weak_policy = load_for_run(weak_info, "cpu", "stored") if weak_info else None
+    write_export(export, policy, calibration, weak_policy, output)
 
     print_export(export)
     options = [f"--policy.path={output}", "--policy.discover_packages_path=vla_robust.deploy.plugin"]
@@ -129,6 +130,6 @@ def _check_units(policy: Policy, motion: Motion) -> None:
     ratio = float(np.median(spread[recorded > 0] / recorded[recorded > 0]))
     if not 1 / OTHER_UNITS < ratio < OTHER_UNITS:
         raise InputError(
-            f"The policy's actions spread {ratio:.3g} times as far as the recorded ones, so they are in other "
-            "units or of another kind of control. Give episodes of the robot as the policy was trained on it."
+            f"The policy's actions spread {ratio:.3g} times as far as the recorded ones, so they are in "
+            "other units or of another kind of control. Give episodes like those that it was trained on."
         )

@@ -87,7 +87,7 @@ def read_export(folder: Path) -> Export:
             "Use the release of vla_robust that wrote it, or export again."
         )
     try:
-        return Export(**content | {"robot": Robot.from_json(content["robot"])})
+        return Export(Robot.from_json(content.pop("robot")), **content)
     except (TypeError, KeyError, ValueError) as error:
         raise InputError(f"{folder / EXPORT} is damaged ({error!r}). Export again.") from error
 

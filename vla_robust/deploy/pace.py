@@ -1,4 +1,4 @@
-"""Keeps a loop to the rate of the recording. LeRobot does not tell a policy its own, which defaults to 30 Hz."""
+"""Keeps a loop to the rate of the recording. LeRobot tells a policy nothing of its own rate."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""The Controller as a real arm needs it: whatever goes wrong, the answer is an action that is safe to send."""
+"""The Controller as a real arm needs it: whatever goes wrong, it answers with an action to send."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -98,7 +98,7 @@ class Pilot:
         return -self.steps % self.controller.executed_steps
 
     def reset(self, *key: int | str) -> None:
-        """Undo all that the methods learned. The arm may have been moved, so its last command is forgotten."""
+        """Undo what the methods learned, and forget the last command: the arm may have been moved."""
         guard = self._guard
         guard.sent = guard.blocked = guard.stopped = self.holding = self.failure = None
         self.steps, self._clear_in = 0, 0

@@ -1,7 +1,7 @@
 """A dry run: recorded episodes go through a Pilot, clean and under faults, and no action is sent."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -124,7 +124,7 @@ def _figures(replays: Sequence[Replay], pilot: Pilot) -> dict[str, Any]:
     }
 
 
-def _events(replays: Sequence[Replay], steps: Sequence[Sequence[int]]) -> Mapping[str, Any]:
+def _events(replays: Sequence[Replay], steps: Sequence[Sequence[int]]) -> dict[str, Any]:
     """In how many episodes it came with no fault there, and in how many only once there was one."""
     firsts = [(each[0], replay.onset) for replay, each in zip(replays, steps, strict=True) if each]
     delays = [first - onset for first, onset in firsts if onset is not None and first >= onset]

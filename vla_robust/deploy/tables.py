@@ -90,7 +90,8 @@ def print_dry_run(summary: Mapping[str, Any]) -> None:
             for label, figures in faults.items()
         ),
         f"Shares are of steps. A late step outlasts the control period of "
-        f"{_milliseconds(clean['latency']['period'])} ms, on {summary['device']} with {summary['threads']} threads.",
+        f"{_milliseconds(clean['latency']['period'])} ms. "
+        f"Device: {summary['device']}. Threads: {summary['threads']}.",
     )
     if reasons := clean["holds"]["reasons"]:
         print(f"It held on clean episodes, because {'; '.join(reasons)}.")

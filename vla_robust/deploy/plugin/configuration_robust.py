@@ -1,7 +1,7 @@
 """What LeRobot knows of an export. It finds the policy and the processors by this file's name."""
 
 from dataclasses import dataclass
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
 
@@ -36,7 +36,7 @@ class RobustConfig(PreTrainedConfig):
             key: PolicyFeature(FeatureType.VISUAL, (3, *robot.frame_shapes[role][:2]))
             for role, key in robot.cameras.items()
         }
-        entries = {
+        entries: dict[str, Any] = {
             "input_features": inputs | {STATE: PolicyFeature(FeatureType.STATE, (len(robot.state_names),))},
             "output_features": {ACTION: PolicyFeature(FeatureType.ACTION, (len(robot.action_names),))},
             "device": "cpu",

@@ -1,0 +1,121 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+from tests.commands import run_command
+from tests.deploy.exports import JOINTS
+from tests.tiny_policies import BUILDERS, edit_json, edit_tensors, tabletop_policy
+from vla_robust.callbacks.stacks import make_stacks
+from vla_robust.control import Controller
+from vla_robust.deploy.folder import load_pilot
+from vla_robust.errors import InputError
+from vla_robust.policies import load_policy
+from vla_robust.policies.sources import find_policy
+
+OWN_METHOD = """
+from vla_robust.control import Method
+
+
+class Shift(Method):
+    def __init__(self, by=0.0):
+        self._by = by
+
+    def on_action(self, controller, action):
+        return action + self._by
+"""
+
+
+def actions(agent, observation, steps):
+    agent.reset(7)
+    return np.array([agent.act(observation) for _ in range(steps)])
+
+
+@pytest.mark.parametrize(
+    ("family", "methods"),
+    [
+        (None, "bid"),
+        (None, "salt_always+median_ensemble"),
+        *(pytest.param(family, "mean_ensemble", marks=pytest.mark.slow) for family in BUILDERS),
+    ],
+)
+def test_a_moved_export_acts_as_the_controller_does(tabletop, family, methods, tmp_path):
+    source = tabletop_policy(family, tmp_path / "source") if family else "tabletop"
+    run_command("export", f"policy={source}", "env=tabletop", f"methods={methods}", "output=a", cwd=tmp_path)
+    pilot, seen = load_pilot((tmp_path / "a").rename(tmp_path / "b")), tabletop.reset("red_on_tray", 0, 0)
+    (stack,) = make_stacks([methods]).values()
+    weak = None if family else load_policy("tabletop_early")
+    with Controller(load_policy(source), 4, stack, weak_policy=weak) as controller:
+        assert np.array_equal(actions(pilot, seen, 5), actions(controller, seen, 5))
+
+
+def test_a_users_own_method_travels_with_the_export_and_runs_only_if_trusted(tabletop, tmp_path, monkeypatch):
+    (tmp_path / "shift.py").write_text(OWN_METHOD)
+    (tmp_path / "shift.yaml").write_text("- callback: shift:Shift\n  by: 0.25\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "trust_remote_code" in run_command("export", "methods=shift.yaml", "output=a", cwd=tmp_path).stdout
+    del sys.modules["shift"]
+    for name in ("shift.py", "shift.yaml"):
+        (tmp_path / name).unlink()
+    with pytest.raises(InputError, match="trust_remote_code=true"):
+        load_pilot(tmp_path / "a")
+    pilot, seen = load_pilot(tmp_path / "a", trust_code=True), tabletop.reset("red_on_tray", 0, 0)
+    del sys.modules["shift"]
+    assert np.array_equal(actions(pilot, seen, 1), actions(Controller(load_policy(None), 4), seen, 1) + 0.25)
+
+
+def test_an_export_calls_nothing_but_methods_and_another_format_is_refused(exported, tmp_path):
+    folder = shutil.copytree(exported("frozen"), tmp_path / "export")
+    (folder / "methods.yaml").write_text(json.dumps([{"callback": "os:mkdir", "path": str(tmp_path / "x")}]))
+    with pytest.raises(InputError, match="no subclass of Method"):
+        load_pilot(folder)
+    assert not (tmp_path / "x").exists()
+    (folder / "export.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="has format 2"):
+        load_pilot(folder)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ([], "do not say what they command"),
+        (["increments=[pan,shoulder,elbow,wrist,roll]", JOINTS[1]], "would send it to zero"),
+        (["positions=[pan,shoulder,elbow,wrist,roll,gripper]"], "opening does not follow"),
+        ([*JOINTS, "methods=salt"], "needs a calibration"),
+        ([*JOINTS, "methods=salt_clean_input"], "needs an oracle"),
+        ([*JOINTS, "methods=bid"], "weak policy"),
+        ([*JOINTS, "methods=[frozen,salt]"], "methods=frozen+salt"),
+        ([*JOINTS, "hold=[top]"], "Unknown camera role"),
+        ([*JOINTS, "max_step={elbow.pos:1}"], "Did you mean 'elbow'"),
+        ([*JOINTS, "executed_steps=17"], "chunk size"),
+        ([*JOINTS, "env.control=joint"], "keep one"),
+    ],
+)
+def test_bad_settings_are_refused_and_leave_nothing(recording, settings, message, tmp_path):
+    source = ["policy=tabletop_joint", f"data={recording}", "output=export"]
+    assert message in run_command("export", *source, *settings, cwd=tmp_path, status=2).stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_policy_is_not_exported_without_limits_by_oversight(tmp_path):
+    assert (
+        "what the export will drive"
+        in run_command("export", "policy=tabletop", cwd=tmp_path, status=2).stderr
+    )
+
+
+def test_a_policy_in_other_units_than_the_recording_is_refused(recording, tmp_path):
+    folder = shutil.copytree(find_policy("tabletop_joint"), tmp_path / "degrees")
+    for file in folder.glob("*normalizer*.safetensors"):
+        edit_tensors(file, lambda tensors: tensors.update({"action.std": 57.3 * tensors["action.std"]}))
+    settings = ["policy=degrees", f"data={recording}", *JOINTS]
+    assert "other units" in run_command("export", *settings, cwd=tmp_path, status=2).stderr
+
+
+def test_a_calibration_at_another_rate_than_the_recording_is_refused(recording, exported, tmp_path):
+    data = shutil.copytree(recording, tmp_path / "data")
+    edit_json(data / "meta/info.json", lambda info: info.update(fps=30))
+    settings = ["policy=tabletop_joint", "data=data", "methods=salt", f"calibration={exported('salt')}"]
+    assert "fps=20, not 30" in run_command("export", *settings, *JOINTS, cwd=tmp_path, status=2).stderr
