@@ -58,13 +58,13 @@ def test_a_late_frame_is_an_older_one_of_its_own_episode_and_all_else_is_current
 
 
 def test_a_delay_decodes_no_more_video_frames_than_the_batch_shows(saved, monkeypatch):
-    decoded, decode = [], samples.decode_video_frames
+    decoded, decode = [], samples.Videos.decode
 
-    def counting(file, times, *more, **options):
-        decoded.extend(times)
-        return decode(file, times, *more, **options)
+    def counting(videos, rows):
+        decoded.extend(rows)
+        return decode(videos, rows)
 
-    monkeypatch.setattr(samples, "decode_video_frames", counting)
+    monkeypatch.setattr(samples.Videos, "decode", counting)
     module = DelayedObservationModule(load_policy(saved["pocket"]), 0.5)
     data = Demonstrations(saved["video"], module.policy, batch_size=8, memory_gb=0, workers=0)
     trainer(max_steps=2).fit(module, data)

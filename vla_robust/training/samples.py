@@ -6,19 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from lerobot.datasets import LeRobotDataset
-from lerobot.datasets.video_utils import FrameTimestampError, decode_video_frames
 from lerobot.utils.constants import ACTION, OBS_STATE
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from vla_robust.errors import InputError
-from vla_robust.training.decoding import decode_images, decode_videos
+from vla_robust.training.decoding import Videos, decode_images
 from vla_robust.training.source import data_files
 
 IS_PAD = f"{ACTION}_is_pad"
@@ -47,8 +45,12 @@ class Samples(Dataset, ABC):
     def __init__(self, metadata: Any, cameras: Mapping[str, str], chunk_size: int, history: int = 1) -> None:
         columns = read_columns(metadata)
         self._cameras = dict(cameras)
-        self._episodes = episodes = columns["episode_index"]
-        self._timestamps = columns["timestamp"]
+        episodes = columns["episode_index"]
+        self._videos = {
+            key: Videos(metadata, key, episodes, columns["timestamp"])
+            for key in cameras.values()
+            if key in metadata.video_keys
+        }
         self._state = torch.tensor(columns[OBS_STATE], dtype=torch.float32).view(len(episodes), -1)
         self._actions = torch.tensor(columns[ACTION], dtype=torch.float32).view(len(episodes), -1)
         self._first = torch.tensor(np.searchsorted(episodes, episodes, side="left"))
@@ -86,8 +88,8 @@ class MemorySamples(Samples):
         super().__init__(metadata, cameras, chunk_size, history)
 
         def decode(key: str) -> Tensor:
-            if key in metadata.video_keys:
-                return torch.from_numpy(decode_videos(metadata, key, self._episodes, self._timestamps))
+            if key in self._videos:
+                return torch.from_numpy(self._videos[key].decode())
             return torch.from_numpy(decode_images(metadata, key))
 
         with ThreadPoolExecutor() as threads:  # Both decoders release the interpreter's lock.
@@ -102,33 +104,25 @@ class DiskSamples(Samples):
 
     def __init__(self, metadata: Any, cameras: Mapping[str, str], chunk_size: int, history: int = 1) -> None:
         super().__init__(metadata, cameras, chunk_size, history)
-        self._dataset = LeRobotDataset(metadata.repo_id, metadata.root, video_backend="pyav")
-        self._images = {
-            key: self._dataset.select_columns(key)
-            for key in cameras.values()
-            if key not in metadata.video_keys
-        }
+        self._root = metadata.root
+        images = [key for key in cameras.values() if key not in self._videos]
+        dataset: Any = images and LeRobotDataset(metadata.repo_id, metadata.root, video_backend="pyav")
+        self._images = {key: dataset.select_columns(key) for key in images}
 
     def _read(self, rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
         keys = [self._cameras[name] for name in rows]
         try:
             with ThreadPoolExecutor() as threads:
                 return dict(zip(rows, threads.map(self._decode, keys, rows.values()), strict=True))
-        except (av.FFmpegError, OSError, FrameTimestampError) as error:
+        except OSError as error:
             raise InputError(
-                f"Cannot decode a frame of {self._dataset.root}: {error}. Copy or download the dataset again."
+                f"Cannot decode a frame of {self._root}: {error}. Copy or download the dataset again."
             ) from error
 
     def _decode(self, key: str, rows: Tensor) -> Tensor:
         if key in self._images:
             return torch.stack(self._images[key][rows.tolist()][key]).mul_(255).round_().byte()
-        return torch.cat([self._video_frame(key, row) for row in rows.tolist()])
-
-    def _video_frame(self, key: str, row: int) -> Tensor:
-        dataset, episode = self._dataset, int(self._episodes[row])
-        time = dataset.meta.episodes[episode][f"videos/{key}/from_timestamp"] + float(self._timestamps[row])
-        file = dataset.root / dataset.meta.get_video_file_path(episode, key)
-        return decode_video_frames(file, [time], dataset.tolerance_s, "pyav", return_uint8=True)
+        return torch.from_numpy(self._videos[key].decode(rows.numpy())).permute(0, 3, 1, 2)
 
 
 def read_columns(metadata: Any) -> dict[str, np.ndarray]:
