@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -48,7 +49,7 @@ def oracle(given, tmp_path_factory):
     return folder / "run"
 
 
-@pytest.fixture(scope="module", params=STRATEGIES)
+@pytest.fixture(scope="module", params=["ddp", pytest.param("fsdp", marks=pytest.mark.slow)])
 def job(request, given, tmp_path_factory):
     """A function that runs the job again, the folder of its first run, and what that printed."""
 
@@ -73,6 +74,7 @@ def test_two_ranks_train_as_one_process_with_twice_the_batches(job, oracle, save
     assert not any(text in printed[1] for text in ("What trains", "step 4/4", "Policy:"))
 
 
+@pytest.mark.slow
 def test_a_job_that_is_stopped_and_killed_resumes_to_the_same_weights(job, tmp_path):
     run, unbroken, _ = job
     printed = run(tmp_path, prepare=[partial(send_signals, [signal.SIGTERM], 1, [1])], status=143)
@@ -105,6 +107,7 @@ def watch_stages(rank):
     fitting.evaluate = announced(fitting.evaluate)
 
 
+@pytest.mark.slow
 def test_rank_zero_alone_records_and_evaluates(tmp_path):
     small = ["demonstrations.episodes=1", "evaluation.episodes=1", "evaluation.workers=0", "faults=clean"]
     arguments = ["recipe=blackout", *SHORT[:3], *small, "output=run"]
@@ -115,10 +118,11 @@ def test_rank_zero_alone_records_and_evaluates(tmp_path):
 
 
 def use_own_disk(rank):
-    os.makedirs(f"node{rank}")  # noqa: PTH103
+    Path(f"node{rank}").mkdir()
     os.chdir(f"node{rank}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "prepare", "message"),
     [
@@ -193,6 +197,9 @@ def test_the_real_torchrun_starts_a_job(given, oracle, saved, tmp_path):
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "vla_robust.fit"]
     variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run(
-        [*launcher, *given, accumulating(2), "output=run"], cwd=tmp_path, env=variables, check=True
+        [*launcher, *given, accumulating(2), "trainer.strategy=fsdp", "output=run"],
+        cwd=tmp_path,
+        env=variables,
+        check=True,
     )
     assert distance(tmp_path / "run/policy", oracle / "policy", saved["pocket"]) < 1e-3

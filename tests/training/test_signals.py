@@ -3,11 +3,14 @@
 from functools import partial
 from signal import SIGINT, SIGKILL, SIGTERM
 
+import pytest
+
 from tests.commands import run_command
 from tests.jobs import run_job, send_signals
 from vla_robust.policies import describe_policy
 
 
+@pytest.mark.slow
 def test_a_run_that_meets_every_signal_ends_with_the_weights_of_an_unbroken_one(saved, tmp_path):
     given = ["recipe=combined", f"policy={saved['pocket']}", f"data={saved['image']}", "evaluate=false"]
     given += ["trainer.max_steps=6", "trainer.batch_size=2", "trainer.accumulate_grad_batches=4"]
