@@ -1,6 +1,7 @@
 """Run-time methods, and labelled stacks of them."""
 
 from vla_robust.callbacks.actmad import ActMAD
+from vla_robust.callbacks.anchor import Anchor
 from vla_robust.callbacks.bid import BID
 from vla_robust.callbacks.dead_cameras import CameraDetector, Hold, MaskCamera, MeanEmbedding
 from vla_robust.callbacks.ensembling import TemporalEnsemble
@@ -16,6 +17,7 @@ __all__ = [
     "STAC",
     "TIDE",
     "ActMAD",
+    "Anchor",
     "CameraDetector",
     "Hold",
     "MaskCamera",

@@ -1,0 +1,3 @@
+# An ablation of Anchor.
+- callback: vla_robust.callbacks.anchor_ablations:AnchorWithout
+  part: gate

@@ -1,0 +1,127 @@
+"""Anchor, our own adapter: it restores a faulty frame from clean ones, before the policy sees it."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vla_robust.control import Controller, Method, Replan, Statistic
+from vla_robust.errors import InputError
+from vla_robust.observation import Observation
+from vla_robust.restoration.camera import Camera, shrunk
+from vla_robust.restoration.nominal import Nominal, evenly
+
+FEWEST_EPISODES = 3
+FRAMES_PER_TASK, FEWEST_FRAMES, MOST_FRAMES = 50, 250, 1000
+"""How many nominal frames are remembered, for each camera."""
+MOST_FRAMES_PER_EPISODE = 64
+
+log = logging.getLogger(__name__)
+
+
+class CleanFrames(Statistic):
+    name = "clean_frames"
+    tasks = None
+
+    def __init__(self) -> None:
+        self._episodes: dict[str, list[np.ndarray]] = {}
+        self._frames: dict[str, list[np.ndarray]] = {}
+        self._instructions: set[str] = set()
+
+    def on_replan(self, controller: Controller, replan: Replan) -> None:
+        self._instructions.add(replan.observation.instruction)
+        for role in controller.policy.cameras:
+            self._frames.setdefault(role, []).append(shrunk(replan.observation.frames[role]))
+
+    def on_episode_end(self, controller: Controller) -> None:
+        for role, frames in self._frames.items():
+            if len(frames) > 1:
+                kept = np.stack(frames)[evenly(len(frames), MOST_FRAMES_PER_EPISODE)]
+                self._episodes.setdefault(role, []).append(kept)
+        self._frames = {}
+
+    def result(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        if (count := min(map(len, self._episodes.values()), default=0)) < FEWEST_EPISODES:
+            raise InputError(
+                f"Anchor needs {FEWEST_EPISODES} or more episodes of at least two replans, and got {count}. "
+                "Calibrate on more or longer episodes."
+            )
+        frames = min(max(FRAMES_PER_TASK * len(self._instructions), FEWEST_FRAMES), MOST_FRAMES)
+        cameras = {role: Nominal.fit(episodes, frames) for role, episodes in self._episodes.items()}
+        tensors = {
+            f"{role}.{name}": torch.from_numpy(array)
+            for role, each in cameras.items()
+            for name, array in each.arrays().items()
+        }
+        return tensors, {
+            "episodes": count,
+            "thresholds": {role: cameras[role].thresholds.tolist() for role in cameras},
+        }
+
+
+class Anchor(Method):
+    """Judges each camera at each replan, and restores the frames of a faulty one. It changes no weight.
+
+    It traces `anchor_<role>_score`, which is above 1 for a faulty frame, and `anchor_<role>_alarm`. If an
+    episode starts in a scene that the calibration does not know, it stands aside and traces `anchor_aside`.
+    """
+
+    batchable = True
+
+    def camera_class(self) -> type[Camera]:
+        return Camera
+
+    def needs_statistics(self) -> tuple[type[Statistic], ...]:
+        return (CleanFrames,)
+
+    def on_episode_start(self, controller: Controller) -> None:
+        self._cameras: dict[str, Camera] = {}
+
+    def on_observation(self, controller: Controller, observation: Observation) -> Observation:
+        first = not self._cameras
+        if first:
+            self._meet_cameras(controller, observation)
+        aside = controller.trace["anchor_aside"] = not all(c.familiar for c in self._cameras.values())
+        if first or aside:
+            return observation
+        faulty = [role for role in self._cameras if self._judge(controller, role, observation)]
+        *earlier, now = (
+            replace(step, frames={**step.frames, **self._restored(step, faulty)})
+            for step in (*observation.earlier, observation)
+        )
+        return replace(now, earlier=tuple(earlier))
+
+    def on_episode_end(self, controller: Controller) -> None:
+        self._cameras = {}
+
+    def _meet_cameras(self, controller: Controller, observation: Observation) -> None:
+        assert controller.calibration
+        stored = controller.calibration[CleanFrames]
+        for role in controller.policy.cameras:
+            own = {
+                key.partition(".")[2]: stored[key].cpu().numpy()
+                for key in stored
+                if key.startswith(f"{role}.")
+            }
+            self._cameras[role] = self.camera_class()(Nominal.from_arrays(own), observation.frames[role])
+        if strange := [role for role, camera in self._cameras.items() if not camera.familiar]:
+            log.warning(
+                "The first frame of the %s camera is unlike those of the calibration, so %s stands aside for "
+                "this episode. If the camera is sound, calibrate in this scene.",
+                strange[0],
+                type(self).__name__,
+            )
+
+    def _judge(self, controller: Controller, role: str, observation: Observation) -> bool:
+        camera, frame = self._cameras[role], observation.frames[role]
+        score = camera.oddness(frame)
+        controller.trace |= {f"anchor_{role}_score": score, f"anchor_{role}_alarm": score > 1}
+        if score <= 1:
+            camera.remember(frame)
+        return score > 1
+
+    def _restored(self, step: Observation, roles: list[str]) -> dict[str, np.ndarray]:
+        return {role: self._cameras[role].restore(step.frames[role]) for role in roles}
