@@ -3,6 +3,7 @@
 from vla_robust.callbacks.actmad import ActMAD
 from vla_robust.callbacks.anchor import Anchor
 from vla_robust.callbacks.bid import BID
+from vla_robust.callbacks.contrast import ContrastMatching
 from vla_robust.callbacks.dead_cameras import CameraDetector, Hold, MaskCamera, MeanEmbedding
 from vla_robust.callbacks.ensembling import TemporalEnsemble
 from vla_robust.callbacks.monitors import ACC, STAC, TIDE
@@ -19,6 +20,7 @@ __all__ = [
     "ActMAD",
     "Anchor",
     "CameraDetector",
+    "ContrastMatching",
     "Hold",
     "MaskCamera",
     "MeanEmbedding",

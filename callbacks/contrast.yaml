@@ -1,0 +1,2 @@
+# Plain contrast matching behind Anchor's gate: its baseline.
+- callback: vla_robust.callbacks:ContrastMatching
