@@ -1,0 +1,127 @@
+"""Anchor against its rivals on the tabletop: the runs, then the tables and the targets.
+
+    python benchmarks/anchor.py [--episodes 100] [--output outputs/anchor]    # from the checkout's root
+    python benchmarks/anchor.py --runs DIR [DIR ...]                          # only the tables
+
+The same command resumes. `report/` under the output has the physical indicators.
+"""
+
+import argparse
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from vla_robust.metrics.statistics import compare, holm
+from vla_robust.reporting import write_report
+from vla_robust.reporting.runs import load_run
+
+DEVELOPED_ON = ["gaussian_blur:5", "fog:5", "lights_off:5"]
+UNSEEN = ["motion_blur:7", "zoom_blur:10", "glass_blur:6", "camera_cover:5"]
+USERS_FAULTS = Path("examples/camera_faults.yaml")
+SCHEDULES = ["fog:5@gradual", "fog:5@temporary", "fog_wrist:5"]
+ABLATED_ON = "fog:5"
+ABLATIONS = [f"anchor_no_{part}" for part in ("gate", "own_frames", "nominal_frames", "correction")]
+TRAINED = "corruptions"
+LEAST_LOSS, RESAMPLES = 0.1 - 1e-9, 20_000
+
+
+def command(name, **settings):
+    words = [
+        f"{k}=[{','.join(map(str, v))}]" if isinstance(v, list) else f"{k}={v}" for k, v in settings.items()
+    ]
+    subprocess.run([sys.executable, "-m", f"vla_robust.{name}", *words], check=True)
+
+
+def make_runs(output, episodes, steps):
+    faults, policy = ["clean", *DEVELOPED_ON, *UNSEEN, USERS_FAULTS], output / TRAINED
+    training = {"corruptions.faults": [fault.partition(":")[0] for fault in DEVELOPED_ON]}
+    training |= {"trainer.max_steps": steps} if steps else {}
+    command("fit", recipe="corruptions", evaluate=False, output=policy, **training)
+    runs = {
+        "faults": {"methods": ["frozen", "salt", "contrast", "anchor"], "faults": faults},
+        "trained": {"policy": policy / "policy", "reference": "tabletop", "faults": faults},
+        "schedules": {"methods": ["frozen", "salt_always", "contrast", "anchor"], "faults": SCHEDULES},
+        "ablations": {"methods": ABLATIONS, "faults": [ABLATED_ON]},
+    }
+    for name, settings in runs.items():
+        command("evaluate", episodes=episodes, output=output / name, **settings)
+    return [output / name for name in runs]
+
+
+def read_successes(folders):
+    """By method and fault, in one order of the initial states."""
+    cells = defaultdict(dict)
+    for row in (row for folder in folders for row in load_run(folder).rows):
+        method = row["method"] if row["policy"] == "tabletop" else TRAINED
+        cells[method, row["fault"]][row["task"], row["episode"], row["seed"]] = row["success"]
+    states = sorted(cells["frozen", "clean"])
+    return {key: np.array([cell[state] for state in states], float) for key, cell in cells.items()}
+
+
+def print_table(cells, methods, faults):
+    print(f"\n| Fault | {' | '.join(methods)} |\n|---|{'---:|' * len(methods)}")
+    for fault in faults:
+        print(f"| {fault} | {' | '.join(f'{100 * cells[method, fault].mean():.0f}' for method in methods)} |")
+
+
+def print_pool(cells, name, methods, faults, rival):
+    """Over the faults that cost the frozen policy 10 points or more."""
+    clean = cells["frozen", "clean"].mean()
+    costly = [fault for fault in faults if clean - cells["frozen", fault].mean() >= LEAST_LOSS]
+    print(f"\n{name}, {len(costly)} of {len(faults)} cells: {', '.join(costly)}")
+    if not costly:
+        return
+    by_state = {method: np.mean([cells[method, fault] for fault in costly], axis=0) for method in methods}
+    frozen = by_state["frozen"].mean()
+    for method, values in by_state.items():
+        won = (values.mean() - frozen) / (clean - frozen)
+        print(f"  {method:12} success {100 * values.mean():5.1f}, wins back {won:4.0%}")
+    for other in dict.fromkeys([rival, *methods[1:-1]]):
+        lead = by_state["anchor"] - by_state[other]
+        means = np.random.default_rng(0).choice(lead, (RESAMPLES, len(lead))).mean(axis=1)
+        low, high = 100 * np.quantile(means, [0.005, 0.995])
+        print(f"  anchor - {other}: {100 * lead.mean():+.1f}, 99% interval [{low:+.1f}, {high:+.1f}]")
+
+
+def print_tests(cells, base, pairs):
+    tests = [compare(cells[base, fault], cells[method, fault]) for method, fault in pairs]
+    print(f"\nAgainst {base}, with Holm's correction over these {len(tests)}:")
+    for (method, fault), test, p in zip(pairs, tests, holm([test.p for test in tests]), strict=True):
+        bounds = f"[{100 * test.low:+.0f}, {100 * test.high:+.0f}]"
+        print(f"  {method} under {fault}: {100 * test.difference:+.0f} {bounds}, p {p:.3f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--episodes", type=int, default=100)
+    parser.add_argument("--steps", type=int, help="of training; by default the recipe's")
+    parser.add_argument("--output", type=Path, default=Path("outputs/anchor"))
+    parser.add_argument("--runs", type=Path, nargs="+")
+    options = parser.parse_args()
+    folders = options.runs or make_runs(options.output, options.episodes, options.steps)
+    cells = read_successes(folders)
+    users = [entry["label"] for entry in yaml.safe_load(USERS_FAULTS.read_bytes())]
+    faults = [*DEVELOPED_ON, *UNSEEN, *users]
+    methods, scheduled = (
+        ["frozen", "salt", "contrast", TRAINED, "anchor"],
+        ["frozen", "salt_always", "contrast", "anchor"],
+    )
+    print_table(cells, methods, ["clean", *faults])
+    print_table(cells, scheduled, SCHEDULES)
+    print_table(cells, ["anchor", *ABLATIONS], [ABLATED_ON])
+    print_pool(cells, "All faults", methods, faults, "salt")
+    print_pool(cells, "Unseen faults", methods, [*UNSEEN, *users], "salt")
+    print_pool(cells, "Users' faults", methods, users, "salt")
+    print_pool(cells, "Schedules", scheduled, SCHEDULES, "salt_always")
+    print_tests(cells, "frozen", [("anchor", fault) for fault in ("clean", *faults, *SCHEDULES)])
+    print_tests(cells, "anchor", [(method, ABLATED_ON) for method in ABLATIONS])
+    (options.output / "report").mkdir(parents=True, exist_ok=True)
+    write_report(folders, options.output / "report")
+
+
+if __name__ == "__main__":
+    main()

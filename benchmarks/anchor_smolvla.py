@@ -1,0 +1,154 @@
+"""What Anchor does for full-size SmolVLA on LIBERO frames: to its visual tokens, and to an episode's time.
+
+    python benchmarks/anchor_smolvla.py [--episodes 6] [--threads N] [--device cpu]
+
+It downloads SmolVLM2's real weights. The action expert is untrained, so the shipped LIBERO policy drives the
+episodes, and SmolVLA watches. A fault begins a third of the way in. Tokens are compared two replans later.
+"""
+
+import argparse
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+from lerobot.configs import FeatureType, PolicyFeature
+from lerobot.policies import make_pre_post_processors
+from lerobot.policies.smolvla.configuration_smolvla import SmolVLAConfig
+from lerobot.policies.smolvla.modeling_smolvla import SmolVLAPolicy
+
+from vla_robust.callbacks import Anchor
+from vla_robust.callbacks.anchor import CleanFrames
+from vla_robust.control import Calibrator, Controller, Method
+from vla_robust.control.replan import encode
+from vla_robust.envs.libero.config import LiberoConfig
+from vla_robust.evaluation.nominal import calibrate_in, nominal_episode
+from vla_robust.faults import make_faults
+from vla_robust.faults.corruptions import CORRUPTIONS
+from vla_robust.observation import ROLES
+from vla_robust.policies import load_policy
+from vla_robust.policies.digest import weights_digest
+from vla_robust.policies.live import find_live_policy
+
+EXECUTED, SIZE, SEVERITY, NOMINAL_EPISODES = 8, 256, 5, 20
+
+
+class Witness(Method):
+    def on_episode_start(self, controller):
+        self.seen = []
+
+    def on_replan(self, controller, replan):
+        self.seen.append(replan.observation)
+
+
+class TimedAnchor(Anchor):
+    seconds = 0.0
+
+    def on_observation(self, controller, observation):
+        started = time.process_time()
+        observation = super().on_observation(controller, observation)
+        self.seconds += time.process_time() - started
+        return observation
+
+
+def build_smolvla(device):
+    inputs = {
+        f"observation.images.{role}": PolicyFeature(FeatureType.VISUAL, (3, SIZE, SIZE)) for role in ROLES
+    }
+    inputs["observation.state"] = PolicyFeature(FeatureType.STATE, (8,))
+    outputs = {"action": PolicyFeature(FeatureType.ACTION, (7,))}
+    config = SmolVLAConfig(
+        input_features=inputs, output_features=outputs, device=device, load_vlm_weights=True
+    )
+    widths = {"observation.state": 8, "action": 7}
+    stats = {key: {"mean": torch.zeros(width), "std": torch.ones(width)} for key, width in widths.items()}
+    model = SmolVLAPolicy(config).float().to(device).eval()
+    return find_live_policy(model, make_pre_post_processors(config, dataset_stats=stats))
+
+
+def record(driver, count, nominal):
+    witness, episodes = Witness(), []
+    with LiberoConfig(tasks=[3, 8, 9]).build() as env:
+        calibration = calibrate_in(env, Calibrator(driver, EXECUTED, [CleanFrames]), nominal, 0)
+        for number in range(count):
+            controller, task = Controller(driver, EXECUTED, [witness]), env.spec.tasks[number % 3]
+            nominal_episode(env, controller, task, ("tokens", number), lambda: None)
+            episodes.append(witness.seen)
+    return calibration, episodes
+
+
+def faulted(episode, name, number):
+    (fault,) = make_faults([name], SEVERITY, f"replan:{len(episode) // 3}")
+    run = fault.start((number,), executed_steps=1)
+    return [replace(each, frames=run.apply(each.frames, step)) for step, each in enumerate(episode)]
+
+
+def watch(policy, calibration, anchor, episode):
+    """What the policy sees at each replan."""
+    witness = Witness()
+    with Controller(policy, EXECUTED, [anchor, witness], calibration=calibration) as controller:
+        controller.reset(0)
+        for observation in episode:
+            for _ in range(EXECUTED):
+                controller.act(observation)
+    return witness.seen
+
+
+def print_distances(smolvla, driver, calibration, episodes):
+    @torch.no_grad()
+    def tokens(observation):
+        return torch.cat(
+            [encoded[role] for encoded in [encode(smolvla, observation).tokens] for role in ROLES]
+        )
+
+    moments = [len(episode) // 3 + 2 for episode in episodes]
+    clean = [tokens(episode[moment]) for episode, moment in zip(episodes, moments, strict=True)]
+    print(f"Mean distance to the clean tokens, over {len(episodes)} episodes, at severity {SEVERITY}")
+    print(f"{'':16}{'camera':>8}{'faulty':>9}{'anchor':>9}{'change':>8}{'nearer in':>11}")
+    for name in CORRUPTIONS:
+        distances = []
+        for number, (episode, moment, wanted) in enumerate(zip(episodes, moments, clean, strict=True)):
+            shown = faulted(episode, name, number)[: moment + 1]
+            pair = shown[-1], watch(driver, calibration, Anchor(), shown)[-1]
+            distances.append([(tokens(each) - wanted).norm(dim=-1).mean(dim=-1).tolist() for each in pair])
+        for role, (before, after) in zip(ROLES, np.transpose(distances, (2, 1, 0)), strict=True):
+            if before.any():
+                change, nearer = after.mean() / before.mean() - 1, (after < before).sum()
+                print(
+                    f"{name:16}{role:>8}{before.mean():9.1f}{after.mean():9.1f}{change:+8.0%}{nearer:11}",
+                    flush=True,
+                )
+
+
+def print_cost(smolvla, calibration, episode):
+    """Frozen does all that this does but Anchor's hook, so one episode times both."""
+    origin = replace(calibration.origin, weights=weights_digest(smolvla), cameras=smolvla.cameras)
+    tensors = {name: dict(each) for name, each in calibration.tensors.items()}
+    calibration = replace(calibration, origin=origin, tensors=tensors)
+    calibration.check_weights(smolvla)  # It hashes them once, which is no part of an episode.
+    for name, shown in {"clean": episode, "fog": faulted(episode, "fog", 0)}.items():
+        anchor, started = TimedAnchor(), time.process_time()
+        watch(smolvla, calibration, anchor, shown)
+        total = time.process_time() - started
+        print(
+            f"{name}: {len(shown)} replans in {total:.1f} CPU s, of which Anchor {anchor.seconds:.2f}: "
+            f"{total / (total - anchor.seconds):.3f} × frozen"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--episodes", type=int, default=6)
+    parser.add_argument("--nominal", type=int, default=NOMINAL_EPISODES)
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    smolvla, driver = build_smolvla(options.device), load_policy("libero_object")
+    calibration, episodes = record(driver, options.episodes, options.nominal)
+    print_distances(smolvla, driver, calibration, episodes)
+    print_cost(smolvla, calibration, episodes[0])
+
+
+if __name__ == "__main__":
+    main()
