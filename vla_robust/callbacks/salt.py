@@ -17,6 +17,7 @@ from vla_robust.errors import InputError, unknown
 from vla_robust.faults.numbers import real_number, whole_number
 from vla_robust.observation import Observation
 from vla_robust.policies import Policy, PolicyInfo
+from vla_robust.policies.compiling import weights_as_constants
 from vla_robust.policies.families import family_class
 
 TARGETS = ("leftover", "shuffled", "other_episode", "clean_input")
@@ -118,9 +119,14 @@ class SALT(Method):
         if not self._open and (changes := token_changes(controller, replan)) is not None:
             assert controller.calibration
             centre, scale, threshold = Gate(**controller.calibration[GateStatistic])
-            found = float(score(changes, centre, scale))
-            self._open = found > float(threshold)
-            replan.trace |= {"gate_score": found, "gate_threshold": float(threshold)}
+            figures = torch.stack([score(changes, centre, scale), threshold])
+            later = controller.methods[controller.methods.index(self) + 1 :]
+            if all(type(method).on_encoding is Method.on_encoding for method in later):
+                # Reading waits for the device, so the chunk is queued first. Only the opening wastes it.
+                replan.chunk = replan.chunk
+            found, limit = figures.tolist()
+            self._open = found > limit
+            replan.trace |= {"gate_score": found, "gate_threshold": limit}
         if self.gate:
             replan.trace["gate_open"] = self._open
         skipped = (self.once and self._updates) or (self.skip_onset and self._oracle.at_onset)
@@ -147,7 +153,7 @@ class SALT(Method):
         for _ in range(self.steps):
             noise = torch.from_numpy(rng.standard_normal((self.draws, *policy.noise_shape), np.float32))
             time = policy.adaptation_times(torch.from_numpy(rng.random(self.draws, np.float32)))
-            with torch.enable_grad():
+            with torch.enable_grad(), weights_as_constants(policy):
                 loss = policy.cached_loss(replan.encoding, target[None], noise, time)
             # Not `backward`, which would fill the gradients of a policy that someone is training.
             (beta.grad,) = torch.autograd.grad(loss, beta)
@@ -156,9 +162,12 @@ class SALT(Method):
             losses.append(loss.detach())
         replan.chunk = replan.sample()
         results = (torch.stack(losses), beta, optimizer.state[beta]["exp_avg_sq"], replan.chunk)
-        if all(result.isfinite().all() for result in results):
+        checks = torch.stack([result.isfinite().all() for result in results])
+        # One read, after all the work is queued.
+        finite, first, last = torch.stack([checks.all().float(), losses[0], losses[-1]]).tolist()
+        if finite:
             self._updates += 1
-            replan.trace |= {"updated": True, "loss": float(losses[0]), "last_loss": float(losses[-1])}
+            replan.trace |= {"updated": True, "loss": first, "last_loss": last}
         else:
             beta.copy_(before[0])
             optimizer.load_state_dict(before[1])

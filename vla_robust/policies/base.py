@@ -27,6 +27,7 @@ from vla_robust.policies.families import check_components
 from vla_robust.policies.override import NO_OVERRIDE, Override
 from vla_robust.policies.pipelines import steps_on
 from vla_robust.policies.processors import SavedProcessor, saved_widths
+from vla_robust.policies.transfers import upload
 from vla_robust.policies.weights import load_weights
 
 
@@ -94,6 +95,8 @@ class Policy(nn.Module, ABC):
         normalisers = [step for step in preprocessor.steps if isinstance(step, NormalizerProcessorStep)]
         self._normaliser = normalisers[0] if normalisers else NormalizerProcessorStep({}, {})
         self._bias: Tensor | None = None
+        self.compiler: Any = None
+        """A backend of `torch.compile`, such as "inductor", for the steps of flow matching. None is eager."""
 
     @classmethod
     def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:
@@ -204,7 +207,7 @@ class Policy(nn.Module, ABC):
         """
         if noise.shape[1:] != self.noise_shape:
             raise InputError(f"The noise is {tuple(noise.shape)}. Give batch × {self.noise_shape}.")
-        chunks = self._sample(encoding, noise.to(self.device, torch.float32))
+        chunks = self._sample(encoding, upload(noise.float(), self.device))
         return chunks if self._bias is None else chunks + self._bias
 
     @contextmanager
@@ -263,7 +266,7 @@ class Policy(nn.Module, ABC):
         steps, width = target.shape[1:]
         noise = noise[:, :steps] if self.causal else noise
         padded = nn.functional.pad(target.float(), (0, noise.shape[2] - width, 0, noise.shape[1] - steps))
-        noise, time = noise.to(self.device, torch.float32), time.to(self.device, torch.float32)
+        noise, time = upload(noise.float(), self.device), upload(time.float(), self.device)
         errors = self._flow_errors(encoding, padded.expand_as(noise), noise, time)
         return self._penalty(errors[:, :steps, :width].float()).mean()
 

@@ -24,6 +24,7 @@ from transformers.initialization import no_init_weights
 
 from vla_robust.errors import InputError
 from vla_robust.policies.base import Encoding, Policy
+from vla_robust.policies.compiling import compilable
 from vla_robust.policies.contract import Contract
 from vla_robust.policies.dropout import global_draws_from
 from vla_robust.policies.groot_images import smooth_patches
@@ -225,6 +226,7 @@ class Groot(Policy):
             {role: torch.cat([each[role] for each in merged], dim=1) for role in self.cameras},
         )
 
+    @compilable
     def _velocity(self, encoding: GrootEncoding, actions: Tensor, bucket: Tensor) -> Tensor:
         """LeRobot has this only inside a sampler without gradients and a loss that draws its own noise."""
 

@@ -19,6 +19,7 @@ from transformers.initialization import no_init_weights
 
 from vla_robust.errors import InputError
 from vla_robust.policies.base import Policy
+from vla_robust.policies.compiling import compilable
 from vla_robust.policies.contract import Contract
 from vla_robust.policies.override import Override, camera_tokens
 from vla_robust.policies.pipelines import relative_step
@@ -148,13 +149,17 @@ class Pi05(Policy):
         )
         return Prefix(visual, [(layer.keys, layer.values) for layer in cache.layers], present)
 
+    @compilable
+    def _velocity(self, encoding: Prefix, actions: Tensor, time: Tensor) -> Tensor:
+        return self.lerobot.model.denoise_step(*encoding.repeated(len(actions)), actions, time)
+
     def _sample(self, encoding: Prefix, noise: Tensor) -> Tensor:
-        velocity = partial(self.lerobot.model.denoise_step, *encoding.repeated(len(noise)))
+        velocity = partial(self._velocity, encoding)
         return euler_integrate(velocity, noise, self.config.num_inference_steps)[..., : self.action_dim]
 
     def _flow_errors(self, encoding: Prefix, target: Tensor, noise: Tensor, time: Tensor) -> Tensor:
         noisy = torch.lerp(target, noise, time[:, None, None])
-        return self.lerobot.model.denoise_step(*encoding.repeated(len(noise)), noisy, time) - (noise - target)
+        return self._velocity(encoding, noisy, time) - (noise - target)
 
     def _flow_time(self, uniform: Tensor) -> Tensor:
         config = self.config

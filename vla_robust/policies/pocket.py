@@ -11,6 +11,7 @@ from vla_robust.observation import STATE
 from vla_robust.policies.base import Encoding, Policy
 from vla_robust.policies.builtin.configuration_pocket import PocketConfig
 from vla_robust.policies.builtin.modeling_pocket import Context, PocketPolicy, flow_time
+from vla_robust.policies.compiling import compilable
 from vla_robust.policies.override import Override, camera_tokens
 from vla_robust.policies.taps import tapped
 
@@ -56,9 +57,11 @@ class Pocket(Policy):
             context = self.lerobot.encode(batch, keep)
         return PocketEncoding(tokens, context)
 
+    @compilable
     def _sample(self, encoding: PocketEncoding, noise: Tensor) -> Tensor:
         return self.lerobot.model.sample(encoding.context, noise)
 
+    @compilable
     def _flow_errors(self, encoding: PocketEncoding, target: Tensor, noise: Tensor, time: Tensor) -> Tensor:
         noisy = torch.lerp(target, noise, time[:, None, None])
         return self.lerobot.model.expert(noisy, time, *encoding.context) - (noise - target)

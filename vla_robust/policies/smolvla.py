@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from vla_robust.errors import InputError
 from vla_robust.policies.base import Policy
+from vla_robust.policies.compiling import compilable
 from vla_robust.policies.override import Override, camera_tokens
 from vla_robust.policies.prefix import Prefix
 from vla_robust.policies.sources import first_line
@@ -127,10 +128,15 @@ class SmolVLA(Policy):
         )
         return Prefix(visual, [(layer.keys, layer.values) for layer in cache.layers], present)
 
+    @compilable
+    def _velocity(self, encoding: Prefix, actions: Tensor, time: Tensor) -> Tensor:
+        return self.lerobot.model.denoise_step(*encoding.repeated(len(actions)), actions, time)
+
     def _sample(self, encoding: Prefix, noise: Tensor) -> Tensor:
-        velocity = partial(self.lerobot.model.denoise_step, *encoding.repeated(len(noise)))
+        velocity = partial(self._velocity, encoding)
         return euler_integrate(velocity, noise, self.config.num_steps)[..., : self.action_dim]
 
+    @compilable
     def _flow_errors(self, encoding: Prefix, target: Tensor, noise: Tensor, time: Tensor) -> Tensor:
         """For any number of a chunk's first actions. LeRobot's `denoise_step` takes only whole chunks."""
         model, (count, steps, _) = self.lerobot.model, noise.shape

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vla_robust.policies.builtin.vision import GRID
+from vla_robust.policies.transfers import upload
 
 VOCABULARY = 1024
 TEXT_WIDTH = 32
@@ -95,6 +96,6 @@ class Fusion(nn.Module):
 
     def _text(self, instructions: Sequence[str], device: torch.device) -> Tensor:
         ids = [word_ids(instruction) for instruction in instructions]
-        flat = torch.tensor([i for row in ids for i in row], dtype=torch.long, device=device)
-        offsets = torch.tensor([0, *map(len, ids[:-1])], device=device).cumsum(0)
+        flat = upload(torch.tensor([i for row in ids for i in row], dtype=torch.long), device)
+        offsets = upload(torch.tensor([0, *map(len, ids[:-1])]).cumsum(0), device)
         return self.text_norm(self.words(flat, offsets))
