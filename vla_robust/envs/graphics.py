@@ -1,7 +1,13 @@
-"""Chooses MuJoCo's OpenGL backend. Import it before anything that imports mujoco, which reads it once."""
+"""Chooses MuJoCo's OpenGL backend and its GPU. Import it before mujoco, which reads the backend once."""
 
+import ctypes
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+EGL_DEVICE = "MUJOCO_EGL_DEVICE_ID"
+_EGL_CUDA_DEVICE_NV = 0x323A
 
 if sys.platform == "linux":
     # EGL needs neither a display nor a GPU, and unlike OSMesa it can share a process with triton.
@@ -13,3 +19,50 @@ def renderer_name() -> str:
     from OpenGL import GL
 
     return GL.glGetString(GL.GL_RENDERER).decode()
+
+
+@contextmanager
+def rendering_on(gpu: int | None) -> Iterator[None]:
+    """A process's first render context, if it is made in this block, is on the GPU with that CUDA index.
+
+    A user's own MUJOCO_EGL_DEVICE_ID holds.
+    """
+    chosen = os.environ.get(EGL_DEVICE)
+    if chosen is None and gpu is not None and os.environ.get("MUJOCO_GL") == "egl":
+        indices = cuda_indices()
+        chosen = str(indices.index(gpu)) if gpu in indices else None
+    with egl_device(chosen):
+        yield
+
+
+@contextmanager
+def egl_device(index: str | None) -> Iterator[None]:
+    """Set the variable that MuJoCo and robosuite read, or with None hide it, for the length of the block."""
+
+    def put(value: str | None) -> None:
+        os.environ.pop(EGL_DEVICE, None)
+        os.environ.update({} if value is None else {EGL_DEVICE: value})
+
+    before = os.environ.get(EGL_DEVICE)
+    put(index)
+    try:
+        yield
+    finally:
+        put(before)
+
+
+def cuda_indices() -> list[int | None]:
+    """For each EGL device, its index among the CUDA devices that this process sees. The two orders differ."""
+    from mujoco.egl import egl_ext as egl
+
+    signature = ctypes.CFUNCTYPE(
+        ctypes.c_uint, egl.EGLDeviceEXT, ctypes.c_int, ctypes.POINTER(ctypes.c_ssize_t)
+    )
+    query = signature(egl.eglGetProcAddress("eglQueryDeviceAttribEXT"))
+    index = ctypes.c_ssize_t()
+    indices = [
+        index.value if query(device, _EGL_CUDA_DEVICE_NV, ctypes.byref(index)) else None
+        for device in egl.eglQueryDevicesEXT()
+    ]
+    egl.eglGetError()  # Other vendors' devices leave one, which MuJoCo would take for its own.
+    return indices

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from vla_robust.actuation import Actuation
 from vla_robust.envs.base import Env, EnvConfig, EnvSpec, Task
+from vla_robust.envs.graphics import egl_device
 from vla_robust.envs.libero.installation import library_versions, load_initial_states, load_suite
 from vla_robust.errors import InputError, unknown
 from vla_robust.observation import SCENE, WRIST
@@ -70,7 +71,9 @@ class LiberoConfig(EnvConfig):
 
     def build(self) -> Env:
         spec = self.describe()  # It comes first because it imports LIBERO in the way that asks nothing.
-        from vla_robust.envs.libero.env import Libero
+        # robosuite's import takes EGL's order for CUDA's, and so refuses a right choice of GPU.
+        with egl_device(None):
+            from vla_robust.envs.libero.env import Libero
 
         return Libero(spec)
 

@@ -1,6 +1,7 @@
 """LIBERO's simulator for one task, less the work that changes no state and no pixel."""
 
 import atexit
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from libero.libero.envs import OffScreenRenderEnv
 from robosuite.utils.errors import RandomizationError
 
+from vla_robust.envs.graphics import EGL_DEVICE, egl_device
 from vla_robust.envs.libero.culling import culled
 from vla_robust.envs.libero.installation import missing_meshes, require_meshes
 from vla_robust.envs.snapshots import Snapshot
@@ -19,6 +21,8 @@ RESET_ATTEMPTS = 20
 # this often when its first episode's reset begins.
 EARLIER_BUILDS = 2
 UNRENDERED = np.zeros((1, 1, 3), np.uint8)
+OBSERVED = ("_image", "robot0_eef_pos", "robot0_eef_quat", "robot0_gripper_qpos")
+"""The ends of the names of the observables that make the frames and the state."""
 
 
 class Simulator(OffScreenRenderEnv):
@@ -35,12 +39,14 @@ class Simulator(OffScreenRenderEnv):
     ) -> None:
         require_meshes()
         try:
-            super().__init__(
-                bddl_file_name=bddl_file,
-                camera_heights=image_size,
-                camera_widths=image_size,
-                ignore_done=True,  # Otherwise robosuite refuses to go on after 1,000 steps.
-            )
+            # Without a choice, robosuite would read CUDA_VISIBLE_DEVICES as an index of EGL's.
+            with egl_device(os.environ.get(EGL_DEVICE, "0")):
+                super().__init__(
+                    bddl_file_name=bddl_file,
+                    camera_heights=image_size,
+                    camera_widths=image_size,
+                    ignore_done=True,  # Otherwise robosuite refuses to go on after 1,000 steps.
+                )
         except (FileNotFoundError, ValueError) as error:
             if isinstance(error, FileNotFoundError) or "file" in str(error):
                 raise missing_meshes(error) from error
@@ -51,6 +57,9 @@ class Simulator(OffScreenRenderEnv):
         self._context = self.sim._render_context_offscreen
         self._samplers = list(self.env.object_property_initializers)
         self._site_colours = self.model.site_rgba.copy()
+        for name, observable in self.env._observables.items():
+            if not name.endswith(OBSERVED):
+                observable.set_enabled(False)
         self.sim.render = lambda camera_name, **_: capture(camera_name)
         self._watch = watch
         self.sim.step = self._physics_step
@@ -81,7 +90,8 @@ class Simulator(OffScreenRenderEnv):
     def save(self) -> Callable[[], None]:
         """A function that comes back to this step. A reset makes new robots and moves the fixtures."""
         scene, (robot,) = self.env, self.env.robots
-        holders = [scene, robot, robot.controller, robot.gripper, *scene._observables.values()]
+        observables = [each for each in scene._observables.values() if each.is_enabled()]
+        holders = [scene, robot, robot.controller, robot.gripper, *observables]
         snapshot = Snapshot(self.model, self.data, holders)
         layout = {name: getattr(self.model, name).copy() for name in ("body_pos", "body_quat", "site_rgba")}
 
