@@ -1,7 +1,14 @@
 """Evaluate policies and methods in closed loop under camera faults, and write a report.
 
 python -m vla_robust.evaluate faults=[clean,fog,freeze_wrist] episodes=100
+
+Under torchrun or srun, the ranks share the episodes.
 """
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from vla_robust.cli.launch import launch, output_folder
 from vla_robust.cli.schemas import EvaluateConfig
@@ -15,12 +22,33 @@ def main(config: EvaluateConfig) -> None:
     from vla_robust.cli.ending import end_with_report
     from vla_robust.evaluation.plan import label_policies, make_conditions
     from vla_robust.evaluation.runner import evaluate
+    from vla_robust.ranks import find_ranks
 
     policies = label_policies([config.policy] if config.policies is None else config.policies)
     conditions = make_conditions(config.env, config.methods, config.faults, config)
     output = output_folder(config, "evaluate")
-    summary = evaluate(conditions, policies, output, config.cameras)
-    end_with_report(config, summary, output)
+    ranks = find_ranks()
+    # The ranks exchange only a few objects, so they need no GPU to connect.
+    with _ending_on_sigterm(), ranks.connected("cpu"):
+        summary = evaluate(conditions, policies, output, config.cameras, ranks)
+    if ranks.leads:
+        end_with_report(config, summary, output)
+
+
+@contextmanager
+def _ending_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM skips all clean-up, and a hung worker would stay. A launcher's handler is kept."""
+
+    def end(number: int, _: object) -> None:
+        print("\nStopped. The same command resumes.", file=sys.stderr)
+        sys.exit(128 + number)
+
+    before = signal.getsignal(signal.SIGTERM)
+    signal.signal(signal.SIGTERM, end if before == signal.SIG_DFL else before)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 if __name__ == "__main__":

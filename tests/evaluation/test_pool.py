@@ -33,16 +33,17 @@ class Unreliable(TabletopConfig):
                     os.kill(os.getpid(), signal.SIGKILL)
                 if left[0] == "hang":
                     time.sleep(1000)
-                raise OSError("The render context was lost.")
+                if left[0] == "raise":
+                    raise OSError("The render context was lost.")
             return step(*arguments)
 
         env.step = unreliable_step
         return env
 
 
-def unreliable(folder, mishaps):
+def unreliable(folder, mishaps, **settings):
     (folder / "mishaps").write_text(mishaps)
-    return Unreliable(mishaps=str(folder / "mishaps"))
+    return Unreliable(mishaps=str(folder / "mishaps"), **settings)
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +68,32 @@ def test_an_episode_that_always_fails_gets_no_row_until_it_runs(unbroken, tmp_pa
     assert [row["task"] for row in read_rows(tmp_path / "run")] == ["green_on_mat"]
     run_benchmark(env=env, **RUN, output=tmp_path / "run")
     assert read_rows(tmp_path / "run") == unbroken
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_a_failure_in_the_middle_of_a_group_repeats_only_what_has_no_row(tmp_path, batch):
+    run = RUN | {"faults": ["clean", "lights_off@replan:1", "blackout_wrist"], "episodes": 1, "batch": batch}
+    for name, mishaps in (("unbroken", ""), ("broken", "none " * 8 + "raise none raise")):
+        env = unreliable(tmp_path, mishaps, max_steps=24)
+        run_benchmark(env=env, **run, output=tmp_path / name)
+    assert not (tmp_path / "mishaps").read_text()
+    assert read_rows(tmp_path / "broken") == read_rows(tmp_path / "unbroken")
+
+
+@pytest.mark.slow
+def test_a_worker_that_grows_is_replaced_between_episodes(tmp_path, monkeypatch, caplog):
+    def leak(image, rng):
+        vars(os).setdefault("leaked", []).append(b"x" * 10**8)
+        with (tmp_path / "pids").open("a") as file:
+            print(os.getpid(), file=file)
+        return image
+
+    monkeypatch.setattr(TabletopConfig, "worker_memory", 1e8)
+    run = {"faults": [leak], "schedule": "start", "episodes": 3, "clips": 0, "workers": 1}
+    run_benchmark(env=TabletopConfig(max_steps=1), **run, output=tmp_path / "run")
+    first, second, third = (tmp_path / "pids").read_text().split()[::2]  # Both cameras get the fault.
+    assert first == second != third
+    assert len(read_rows(tmp_path / "run")) == 3 and "Attempt" not in caplog.text
 
 
 def test_an_error_in_the_users_fault_stops_the_run_at_once(tmp_path, caplog):

@@ -13,8 +13,8 @@ from vla_robust.control.calibration import CALIBRATION, FORMAT, needed_statistic
 from vla_robust.errors import InputError
 from vla_robust.evaluation.bench import load_for_run
 from vla_robust.evaluation.nominal import calibrate_in
+from vla_robust.evaluation.placement import default_threads
 from vla_robust.evaluation.plan import check_robot, choose_device
-from vla_robust.evaluation.runner import default_threads
 from vla_robust.files import claim, write_json
 from vla_robust.policies import describe_policy
 from vla_robust.reporting.calibrations import describe_calibration
@@ -45,7 +45,7 @@ def run_calibration(config: CalibrateConfig, output: Path) -> None:
         **{name: getattr(config, name) for name in ("episodes", "seed", "precision")},
     }
     with claim(output, {"kind": "calibrate", "format": FORMAT, "settings": settings}):
-        torch.set_num_threads(default_threads([info]))
+        torch.set_num_threads(default_threads(info.weight_bytes))
         policy = load_for_run(info, device, config.precision)
         if not (output / CALIBRATION).exists():
             calibrator = Calibrator(policy, executed_steps, kinds, config.precision == "bf16")

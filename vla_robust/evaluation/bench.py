@@ -1,6 +1,7 @@
 """One simulator and one policy at a time, on which jobs run."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,14 +12,16 @@ from vla_robust.control import Calibration, Calibrator, Controller
 from vla_robust.control.calibration import needed_statistics
 from vla_robust.control.weak import check_weak_policy
 from vla_robust.envs.base import Env, EnvConfig
-from vla_robust.envs.graphics import renderer_name
+from vla_robust.envs.graphics import renderer_name, rendering_on
 from vla_robust.errors import SimulatorError
 from vla_robust.evaluation.adversary import find_patch
 from vla_robust.evaluation.batching import run_group, usable_batch
 from vla_robust.evaluation.nominal import calibrate_in
+from vla_robust.evaluation.placement import render_gpu
 from vla_robust.evaluation.plan import Job
 from vla_robust.evaluation.settings import CalibrationSettings, EvaluationSettings
 from vla_robust.policies import Policy, PolicyInfo, load_policy
+from vla_robust.policies.compiling import INDUCTOR
 from vla_robust.reporting.runs import Row
 
 
@@ -42,7 +45,10 @@ class Bench:
     threads: int
     batch: int
     tick: Callable[[], None] = lambda: None
+    loading: Callable[[], None] = lambda: None
+    """Called before an episode starts, which may take much longer than a step."""
     _simulator: Env | None = None
+    _started_with: ExitStack | None = None
     _loaded: Loaded | None = None
 
     def inspect(self, policies: Sequence[PolicyInfo]) -> str:
@@ -87,15 +93,20 @@ class Bench:
             raise
 
     def close(self) -> None:
-        simulator, self._simulator = self._simulator, None
-        if simulator:
-            simulator.close()
+        undo, self._simulator, self._started_with = self._started_with, None, None
+        if undo:
+            undo.close()
 
     def _started(self) -> Env:
-        self._simulator = self._simulator or self.env.build()
+        if self._simulator is None:
+            with ExitStack() as undo:
+                undo.enter_context(rendering_on(render_gpu(self.device)))
+                self._simulator = undo.enter_context(self.env.build())
+                self._started_with = undo.pop_all()
         return self._simulator
 
     def _controller(self, job: Job) -> Controller:
+        self.loading()
         _, policy, calibrations, _ = self._load(job.policy)
         calibration, weak = None, self._weak_policy(job)
         if job.calibration and needed_statistics(job.stack):
@@ -118,7 +129,7 @@ class Bench:
             return None
         _, policy, _, weak_policies = self._load(job.policy)
         if job.weak_policy.folder not in weak_policies:
-            weak = load_for_run(job.weak_policy, self.device, self.settings.precision)
+            weak = self._open(job.weak_policy)
             check_weak_policy(weak, policy)
             weak_policies[job.weak_policy.folder] = weak
         return weak_policies[job.weak_policy.folder]
@@ -126,8 +137,13 @@ class Bench:
     def _load(self, info: PolicyInfo) -> Loaded:
         if self._loaded is None or self._loaded.info != info:
             self._loaded = None  # Two large policies may not fit in memory.
-            self._loaded = Loaded(info, load_for_run(info, self.device, self.settings.precision), {}, {})
+            self._loaded = Loaded(info, self._open(info), {}, {})
         return self._loaded
+
+    def _open(self, info: PolicyInfo) -> Policy:
+        policy = load_for_run(info, self.device, self.settings.precision)
+        policy.compiler = INDUCTOR if self.settings.compile else None
+        return policy
 
 
 def load_for_run(info: PolicyInfo, device: str, precision: str) -> Policy:

@@ -19,7 +19,8 @@ def calibration_path(conditions: Conditions, policy: PolicyInfo, platform: Mappi
     if conditions.settings.calibration is not None:
         return find_calibration(conditions.settings.calibration)
     run = conditions.describe()
-    shared = {name: run[name] for name in ("env", "executed_steps", "precision", "device")}
+    names = ("env", "executed_steps", "precision", "device", "compile")
+    shared = {name: run[name] for name in names if name in run}
     statistics = [fingerprint(kind) for kind in conditions.statistics]
     identity = json.dumps([FORMAT, policy.hash, policy.cameras, statistics, shared, platform], sort_keys=True)
     folder = cache_folder() / "calibrations"

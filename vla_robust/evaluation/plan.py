@@ -19,6 +19,7 @@ from vla_robust.errors import InputError
 from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.faults import Fault, FaultEntry, make_faults
 from vla_robust.policies import PolicyInfo, check_compatible, describe_policy
+from vla_robust.policies.families import family_class
 from vla_robust.policies.loading import check_device
 from vla_robust.policies.sources import DEFAULT_POLICY
 from vla_robust.scene import NO_SHIFT
@@ -93,6 +94,8 @@ class Conditions:
                 given["calibration"] = hashlib.file_digest(file, "sha256").hexdigest()
         if settings.batch is not None:
             given["batch"] = settings.batch
+        if settings.compile:
+            given["compile"] = True
         return given | {
             "env": {
                 "name": spec.name,
@@ -125,6 +128,11 @@ class Conditions:
     def check_policy(self, info: PolicyInfo) -> None:
         self.check_robot(info)
         check_executed_steps(self.executed_steps, info.chunk_size)
+        if self.settings.compile and not family_class(info.family).flow_matching:
+            raise InputError(
+                f"compile=true is for the steps of flow matching, which the {info.family} policy "
+                f"{info.folder} does not take. Leave the setting out."
+            )
         for method in self.methods:
             method.check_policy(info, self.executed_steps)
         for fault in self.faults:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from queue import LifoQueue, SimpleQueue
 from typing import Any, Self
 
@@ -27,10 +28,14 @@ log = logging.getLogger(__name__)
 
 
 class Pool:
-    """Use it in a `with` block. `lost` lists the episodes that failed every attempt, and so have no row."""
+    """Use it in a `with` block. `lost` lists the episodes that failed every attempt, and so have no row.
 
-    def __init__(self, bench: Bench, workers: int) -> None:
-        self._bench, self._workers = bench, workers
+    Args:
+        devices: one for each worker. With none, the jobs run in this process, on the bench's own device.
+    """
+
+    def __init__(self, bench: Bench, devices: Sequence[str]) -> None:
+        self._bench, self._devices, self._workers = bench, devices, len(devices)
         self._idle: LifoQueue[Worker] = LifoQueue()
         self._closing = False
         self.lost: list[str] = []
@@ -40,8 +45,8 @@ class Pool:
             if self._workers:
                 self._threads = ThreadPoolExecutor(self._workers)
                 stack.callback(self._threads.shutdown, cancel_futures=True)
-                for _ in range(self._workers):
-                    worker = Worker(self._bench)
+                for device in self._devices:
+                    worker = Worker(replace(self._bench, device=device))
                     stack.callback(worker.close)
                     self._idle.put(worker)
             else:

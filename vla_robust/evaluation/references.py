@@ -29,7 +29,8 @@ class References:
             "version": run["env"]["version"],
             "name": run["env"]["name"],
         }
-        shared = {name: run[name] for name in ("seed", "executed_steps", "precision", "device")}
+        names = ("seed", "executed_steps", "precision", "device", "compile")
+        shared = {name: run[name] for name in names if name in run}
         shared |= {"batch": conditions.batch} if conditions.batch > 1 else {}
         identity = json.dumps([policy.hash, policy.cameras, env, shared, platform], sort_keys=True)
         self._folder = cache_folder() / "references" / f"{keyed_seed(identity):x}"

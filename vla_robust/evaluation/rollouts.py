@@ -17,10 +17,12 @@ from vla_robust.control.calibration import needed_statistics
 from vla_robust.control.weak import check_weak_policy
 from vla_robust.envs.base import Env, EnvConfig
 from vla_robust.envs.catalogue import find_environment
+from vla_robust.envs.graphics import rendering_on
 from vla_robust.errors import InputError, unknown
 from vla_robust.evaluation.adversary import find_patch
 from vla_robust.evaluation.batching import run_group
 from vla_robust.evaluation.nominal import calibrate_in
+from vla_robust.evaluation.placement import render_gpu
 from vla_robust.evaluation.plan import Episode, Job, make_conditions
 from vla_robust.evaluation.settings import CalibrationSettings, EvaluationSettings
 from vla_robust.faults import CLEAN, Fault, FaultEntry
@@ -67,7 +69,7 @@ class Rollouts:
         for method in self.conditions.methods:
             method.check_policy(policy, self.conditions.executed_steps)
         self._weak_policy(policy)
-        with isolate_rng():
+        with isolate_rng(), rendering_on(render_gpu(policy.device)):
             self.conditions.env.build().close()
 
     def run(self, trainer: Trainer, policy: Policy) -> list[Row]:
@@ -95,7 +97,8 @@ class Rollouts:
         if not episodes:
             return
         conditions, info = self.conditions, describe_live_policy(policy)
-        with isolate_rng(), torch.inference_mode(False), conditions.env.build() as env:
+        own_gpu = rendering_on(render_gpu(policy.device))
+        with isolate_rng(), torch.inference_mode(False), own_gpu, conditions.env.build() as env:
             calibration, weak = self._calibration(env, policy, autocast), self._weak_policy(policy)
             steps = conditions.executed_steps
             faults = [

@@ -24,11 +24,13 @@ class EvaluationSettings:
     calibration: the output of `calibrate`. None calibrates if a method needs it, once.
     weak_policy: an early checkpoint of the policy, for BID. None takes the one that ships with it.
     precision: "stored" keeps each weight as it was saved, "fp32" widens all, "bf16" uses autocast.
-    device: None takes a CUDA device if there is one.
+    device: None takes the CUDA devices if there are any. Workers spread over "cuda", and not over "cuda:1".
     workers: processes to run episodes in; 0 runs them in this one. None suits the policy and machine.
-    threads: torch threads for each worker. None means one for a small policy, and up to 8 otherwise.
+    threads: torch threads for each worker. None means up to 8 for a large policy on the CPU, and else one.
     batch: how many episodes of a worker share a call of the policy. Its value changes the last bits of a
         chunk. None means 8 on a CUDA device, and 1 elsewhere.
+    compile: run the denoising steps and SALT's loss through `torch.compile`, as CUDA graphs on a GPU.
+        It changes the last bits of a chunk.
     timeout: seconds without a step after which a worker counts as hung.
     clips: how many episodes of each policy, method and fault to save as video.
     """
@@ -51,6 +53,7 @@ class EvaluationSettings:
     timeout: float = 600.0
     clips: int = 2
     batch: int | None = field(default=None, metadata=OPTIONAL)
+    compile: bool = field(default=False, metadata=OPTIONAL)
 
     def __post_init__(self) -> None:
         _check_numbers(
@@ -66,6 +69,8 @@ class EvaluationSettings:
             raise InputError(f"thresholds={self.thresholds!r} must be a `metrics.indicators.Thresholds`.")
         if self.precision not in PRECISIONS:
             raise unknown("precision", self.precision, PRECISIONS)
+        if not isinstance(self.compile, bool):
+            raise InputError(f"compile={self.compile!r} must be true or false.")
         if not self.timeout > 0:
             raise InputError(f"timeout={self.timeout} must be above zero. It is in seconds.")
 

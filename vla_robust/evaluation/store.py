@@ -47,10 +47,17 @@ class Store:
 
 
 def _append(path: Path, record: Row) -> None:
-    with path.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(record, allow_nan=False) + "\n")
-        file.flush()
-        os.fsync(file.fileno())
+    """All of the line or none, so that a later one never follows the half that a full disk left."""
+    line = (json.dumps(record, allow_nan=False) + "\n").encode()
+    with path.open("ab", buffering=0) as file:
+        size = file.tell()
+        try:
+            while line:
+                line = line[file.write(line) :]
+            os.fsync(file.fileno())
+        except OSError:
+            file.truncate(size)
+            raise
 
 
 def _mend_last_line(path: Path) -> None:

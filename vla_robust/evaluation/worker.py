@@ -4,13 +4,16 @@ The process is a fresh interpreter: forking would copy a render context, and mul
 the user's script again. cloudpickle carries functions that were defined in a script or a notebook.
 """
 
+import os
 import subprocess
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Iterator
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -18,40 +21,48 @@ import torch
 
 from vla_robust.errors import InputError, SimulatorError
 from vla_robust.evaluation.bench import Bench
+from vla_robust.files import NO_ROOM
 
 START_TIMEOUT = 600.0
 """Seconds for the imports and a policy's load, however short the run's own time-out is."""
+MOST_EPISODES = 2000
+"""After these a worker is replaced, against leaks that show only in a GPU's memory."""
 _START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
 class Worker:
-    """Calls the methods of a `Bench` by name. A worker that died is replaced at the next call."""
+    """Calls the methods of a `Bench` by name. A worker that died or has grown is replaced."""
 
     _process: subprocess.Popen
     _fresh: bool
+    _episodes: int
+    _most_memory: float | None
 
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
-        self._closed = False
+        self._closed, self._starting = False, threading.Lock()
         self._start()
 
     def call(self, method: str, argument: Any) -> Iterator[Any]:
         """What the method yields, as it comes; or else its one result."""
-        if self._process.poll() is not None and not self._closed:
-            self._connection.close()
-            self._start()
+        with self._starting:
+            if self._process.poll() is not None and not self._closed:
+                self._connection.close()
+                self._start()
         timeout = self._bench.settings.timeout
-        patience = max(timeout, START_TIMEOUT)
+        patience = longest = max(timeout, START_TIMEOUT)
         try:
             self._connection.send_bytes(_pickled((self._bench if self._fresh else None, method, argument)))
             self._fresh = False
             while self._connection.poll(patience):
                 kind, content = self._connection.recv()
                 if kind == "item":
+                    self._episodes += method == "run"
                     yield content
-                elif kind != "tick":
+                elif kind in ("tick", "loading"):
+                    patience = timeout if (kind, method) == ("tick", "run") else longest
+                else:
                     break
-                patience = timeout if method == "run" else patience
             else:
                 kind, content = "lost", f"The worker took no step for {patience:g} s (`timeout`)."
         except (EOFError, ConnectionError):
@@ -61,14 +72,23 @@ class Worker:
             raise SimulatorError(content)
         if kind == "error":
             raise content
+        if method == "run" and self._is_worn():
+            self._kill()
 
     def close(self) -> None:
-        self._closed = True
-        self._kill()
+        with self._starting:
+            self._closed = True
+            self._kill()
+
+    def _is_worn(self) -> bool:
+        """It may grow by a simulator's usual memory beyond what its first episodes needed."""
+        memory = resident_bytes(self._process.pid)
+        self._most_memory = self._most_memory or memory + self._bench.env.worker_memory
+        return memory > self._most_memory or self._episodes >= MOST_EPISODES
 
     def _start(self) -> None:
         self._connection, theirs = Pipe()
-        self._fresh = True
+        self._fresh, self._episodes, self._most_memory = True, 0, None
         with theirs:
             # In a session of its own, Ctrl-C reaches only the parent, which then ends it.
             self._process = subprocess.Popen(
@@ -81,6 +101,14 @@ class Worker:
     def _kill(self) -> None:
         self._process.kill()
         self._process.wait()
+
+
+def resident_bytes(pid: int) -> int:
+    """Zero where there is no /proc."""
+    try:
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:
+        return 0
 
 
 def results(bench: Bench, method: str, argument: Any) -> Iterator[Any]:
@@ -105,13 +133,20 @@ def serve(descriptor: int) -> None:
             last_tick = time.monotonic()
             connection.send(("tick", None))
 
+    def loading() -> None:
+        nonlocal last_tick
+        last_tick = 0.0
+        connection.send(("loading", None))
+
     try:
         while True:
             first, method, argument = connection.recv()
             if first:
                 bench = first
-                bench.tick = tick
+                bench.tick, bench.loading = tick, loading
                 torch.set_num_threads(bench.threads)
+                if bench.device.startswith("cuda:"):  # Otherwise libraries also open a context on GPU 0.
+                    torch.cuda.set_device(bench.device)
             last_tick = 0.0
             try:
                 for item in results(bench, method, argument):
@@ -119,8 +154,10 @@ def serve(descriptor: int) -> None:
                 reply: tuple[str, Any] = "done", None
             except (InputError, SimulatorError) as error:
                 reply = "error", error
-            except Exception:
+            except Exception as error:
                 reply = "error", RuntimeError(f"A worker raised:\n{traceback.format_exc()}")
+                if isinstance(error, OSError) and error.errno in NO_ROOM:
+                    reply = "error", OSError(error.errno, error.strerror, error.filename)
             connection.send(reply)
     except (EOFError, ConnectionError):
         pass

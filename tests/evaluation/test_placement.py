@@ -1,0 +1,75 @@
+"""The choice of workers and devices, for machines that are only described."""
+
+import pytest
+
+from vla_robust.evaluation.placement import (
+    Machine,
+    cgroup_limits,
+    default_threads,
+    default_workers,
+    share_gpus,
+    worker_devices,
+)
+
+GB = 1e9
+POCKET, SMOLVLA, GROOT = 2e6, 0.9 * GB, 12 * GB
+TWO_GPUS = {0: 80 * GB, 1: 70 * GB}
+
+
+@pytest.mark.parametrize(
+    ("machine", "simulator", "weights", "threads", "episodes", "expected"),
+    [
+        (Machine(16, 64 * GB, {}), 1.5 * GB, POCKET, 1, 1000, 16),
+        (Machine(16, 64 * GB, {}), 1.5 * GB, POCKET, 1, 50, 2),
+        (Machine(16, 16 * GB, {}), 5 * GB, POCKET, 1, 1000, 2),
+        (Machine(32, 256 * GB, {}), 5 * GB, SMOLVLA, 8, 1000, 4),
+        (Machine(2, 4 * GB, {}), 5 * GB, SMOLVLA, 8, 0, 1),
+        (Machine(64, 512 * GB, TWO_GPUS), 5 * GB, SMOLVLA, 1, 1000, 16),
+        (Machine(64, 512 * GB, TWO_GPUS), 5 * GB, GROOT, 1, 1000, 2),
+        (Machine(64, 512 * GB, {0: 24 * GB, 1: 24 * GB}), 5 * GB, GROOT, 1, 1000, 2),
+    ],
+)
+def test_workers_fit_the_cores_the_memory_and_the_gpus(
+    machine, simulator, weights, threads, episodes, expected
+):
+    assert default_workers(machine, simulator, weights, threads, episodes) == expected
+
+
+def test_only_a_large_policy_on_the_cpu_gets_several_threads(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(64)), raising=False)
+    assert [default_threads(POCKET), default_threads(SMOLVLA), default_threads(SMOLVLA, "cuda")] == [1, 8, 1]
+
+
+def test_workers_take_turns_over_their_ranks_gpus():
+    assert [list(share_gpus(4, rank, 2)) for rank in range(2)] == [[0, 2], [1, 3]]
+    assert [list(share_gpus(2, rank, 4)) for rank in range(4)] == [[0], [1], [0], [1]]
+    assert worker_devices(Machine(8, GB, {1: GB, 3: GB}), "cuda", 3) == ["cuda:1", "cuda:3", "cuda:1"]
+    assert worker_devices(Machine(8, GB, {}), "cpu", 2) == ["cpu", "cpu"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "proc/self/cgroup": "0::/job_7/step_0",
+            "sys/fs/cgroup/job_7/memory.max": "8000",
+            "sys/fs/cgroup/job_7/step_0/memory.max": "max",
+            "sys/fs/cgroup/job_7/cpu.max": "max 100000",
+            "sys/fs/cgroup/cpu.max": "250000 100000",
+        },
+        {
+            "proc/self/cgroup": "5:memory:/job_7\n4:cpu,cpuacct:/job_7\n1:name=systemd:/",
+            "sys/fs/cgroup/memory/job_7/memory.limit_in_bytes": "8000",
+            "sys/fs/cgroup/cpu,cpuacct/job_7/cpu.cfs_quota_us": "250000",
+            "sys/fs/cgroup/cpu,cpuacct/job_7/cpu.cfs_period_us": "100000",
+            "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "-1",
+            "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000",
+        },
+    ],
+)
+def test_a_jobs_limits_are_found_in_either_kind_of_cgroup(tmp_path, files):
+    assert cgroup_limits(tmp_path) == (float("inf"), float("inf"))
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content + "\n")
+    assert cgroup_limits(tmp_path) == (2.5, 8000)

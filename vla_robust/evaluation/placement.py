@@ -1,0 +1,115 @@
+"""How many workers a run gets by default, and the device of each."""
+
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from vla_robust.ranks import Ranks
+
+SMALL_POLICY_BYTES = 100e6
+MOST_THREADS, MOST_WORKERS, MOST_PER_GPU = 8, 32, 8
+EPISODES_PER_WORKER = 20
+"""A worker takes seconds to start, so by default it is started only for this many episodes."""
+MAIN_MEMORY, CUDA_MEMORY = 1.5e9, 2e9
+"""Bytes for the main process, and for CUDA and a renderer in a worker: on the host, and again on the GPU."""
+COPIES = 4
+"""Of a policy's stored weights, for widening them, a weak policy and activations."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What is this rank's to use."""
+
+    cores: int
+    memory: float
+    gpus: Mapping[int, float]
+    """The free bytes of each, by its CUDA index. Empty unless the policy runs on them."""
+
+
+def default_threads(weight_bytes: float, device: str = "cpu") -> int:
+    """The same on every rank of any job, since it can change the last bits of an action."""
+    alone = weight_bytes < SMALL_POLICY_BYTES or torch.device(device).type == "cuda"
+    return 1 if alone else min(len(_cores()), MOST_THREADS)
+
+
+def default_workers(
+    machine: Machine, simulator_bytes: float, weight_bytes: float, threads: int, episodes: int
+) -> int:
+    on_host = simulator_bytes + (CUDA_MEMORY + weight_bytes if machine.gpus else COPIES * weight_bytes)
+    limits = [
+        machine.cores // threads,
+        (machine.memory - MAIN_MEMORY) // on_host,
+        episodes // EPISODES_PER_WORKER,
+        MOST_WORKERS,
+    ]
+    if machine.gpus:
+        fitting = min(machine.gpus.values()) // (CUDA_MEMORY + COPIES * weight_bytes)
+        limits.append(len(machine.gpus) * min(max(1, fitting), MOST_PER_GPU))
+    return max(1, int(min(limits)))
+
+
+def worker_devices(machine: Machine, device: str, workers: int) -> list[str]:
+    """The GPUs take turns."""
+    devices = [f"cuda:{index}" for index in machine.gpus] or [device]
+    return [devices[number % len(devices)] for number in range(workers)]
+
+
+def share_gpus(count: int, local_rank: int, per_node: int) -> Sequence[int]:
+    """Of the `count` that a rank sees. Ranks that outnumber them share."""
+    return range(local_rank % count, count, per_node)
+
+
+def survey(device: str, ranks: Ranks) -> Machine:
+    """Every rank calls it. Slurm gives each its own cores, and under torchrun they all have the same."""
+    cores, chosen = _cores(), torch.device(device)
+    sharing = ranks.gather((socket.gethostname(), cores)).count((socket.gethostname(), cores))
+    gpus: Sequence[int] = []
+    if chosen.type == "cuda" and chosen.index is not None:
+        gpus = [chosen.index]
+    elif chosen.type == "cuda":
+        local_rank = ranks.cluster.local_rank() if ranks.cluster else 0
+        gpus = share_gpus(torch.cuda.device_count(), local_rank, ranks.per_node)
+    cpu_limit, memory_limit = cgroup_limits()
+    memory = min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_limit)
+    return Machine(
+        max(1, int(min(len(cores) / sharing, cpu_limit / ranks.per_node))),
+        memory / ranks.per_node,
+        {index: torch.cuda.mem_get_info(index)[0] for index in gpus},
+    )
+
+
+def cgroup_limits(root: Path = Path("/")) -> tuple[float, float]:
+    """The cores and bytes to which a container or a Slurm job is held, while the system reports them all."""
+    cores = memory = float("inf")
+    for line in _words(root / "proc/self/cgroup"):
+        controllers, _, group = line.partition(":")[2].partition(":")
+        for level in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
+            folder = root / "sys/fs/cgroup" / controllers / level
+            limit = _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
+            quota = _words(folder / "cpu.max") + _words(folder / "cpu.cfs_quota_us")
+            quota += _words(folder / "cpu.cfs_period_us")
+            if limit and limit[0].isdigit():
+                memory = min(memory, int(limit[0]))
+            if len(quota) == 2 and quota[0].isdigit():
+                cores = min(cores, int(quota[0]) / int(quota[1]))
+    return cores, memory
+
+
+def render_gpu(device: str | torch.device) -> int | None:
+    """The policy's own GPU, or for a policy on the CPU the first that this process may use."""
+    return (torch.device(device).index or 0) if torch.cuda.is_available() else None
+
+
+def _cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

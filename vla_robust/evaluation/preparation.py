@@ -1,0 +1,74 @@
+"""What jobs need before they run: calibrations and patches, which the run makes once and keeps."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from vla_robust.errors import InputError
+from vla_robust.evaluation.calibrations import calibration_path, keep_calibration, kept_calibration
+from vla_robust.evaluation.plan import Conditions, Job
+from vla_robust.evaluation.pool import Pool
+from vla_robust.faults import Fault
+from vla_robust.faults.attacks import read_patch, write_patch
+from vla_robust.reporting.calibrations import describe_calibration
+from vla_robust.seeding import keyed_seed
+
+
+def prepare_methods(
+    conditions: Conditions,
+    jobs: Sequence[Job],
+    pool: Pool,
+    platform: Mapping[str, Any],
+    manifest: dict[str, Any],
+    output: Path,
+) -> None:
+    """Make and check what the methods need, and describe the calibrations in `manifest`.
+
+    The run keeps its calibrations, since one made anew on another platform differs in its last bits.
+    """
+    if not conditions.methods:
+        return
+    paths = {}
+    for label, job in {job.labels[0]: job for job in jobs}.items():
+        path = None
+        if conditions.statistics:
+            kept = kept_calibration(output, label)
+            path = paths[label] = (
+                kept if kept.exists() else calibration_path(conditions, job.policy, platform)
+            )
+        if path and not path.exists():
+            print(f"Calibrating {label} on nominal episodes of its own. This is done once.", flush=True)
+        if described := pool.prepare(replace(job, stack=tuple(conditions.methods), calibration=path)):
+            if manifest.setdefault("calibrations", {}).setdefault(label, described) != described:
+                raise InputError(
+                    f"This run began with another calibration of {label} than this machine now gives, and "
+                    "rows from the two would share a label. Choose a new output folder."
+                )
+            print(f"{label}: {describe_calibration(described)}", flush=True)
+    for label, path in paths.items():
+        keep_calibration(path, output, label)
+
+
+def prepare_patches(jobs: Sequence[Job], pool: Pool, output: Path) -> None:
+    """One for each policy and fault that needs one."""
+    for file, job in {_patch_file(job, output): job for job in jobs if job.fault.blank_patches}.items():
+        if not file.exists():
+            print(f"Optimising {job.fault.label} against {job.labels[0]}, into {file}.", flush=True)
+            write_patch(pool.optimise_patch(job), file)
+
+
+def equipped(conditions: Conditions, jobs: Sequence[Job], output: Path) -> Iterator[Job]:
+    """The jobs with what the run keeps, which is the same for every rank and every resume."""
+    faults: dict[Path, Fault] = {}
+    calibrated = bool(conditions.statistics)
+    for job in jobs:
+        if job.fault.blank_patches:
+            if (file := _patch_file(job, output)) not in faults:
+                faults[file] = job.fault.with_patch(read_patch(file))
+            job = replace(job, fault=faults[file])
+        yield replace(job, calibration=kept_calibration(output, job.labels[0])) if calibrated else job
+
+
+def _patch_file(job: Job, output: Path) -> Path:
+    return output / "patches" / f"{keyed_seed(job.labels[0], job.fault.label):x}.png"
