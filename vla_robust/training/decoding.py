@@ -32,12 +32,17 @@ def decode_images(metadata: Any, key: str) -> np.ndarray:
     for file in data_files(metadata):
         for rows in pq.ParquetFile(file).iter_batches(_ROWS_PER_READ, columns=[key], use_threads=False):
             for encoded in rows.column(0).field("bytes").to_pylist():
-                flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-                frame = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags) if encoded else None
-                _check_frame(frame, frames, f"frame {row} of {key} in {file}")
-                cv2.cvtColor(frame, cv2.COLOR_BGR2RGB, dst=frames[row])
+                decode_image(encoded, frames, row, f"frame {row} of {key} in {file}")
                 row += 1
     return frames
+
+
+def decode_image(encoded: bytes | None, frames: np.ndarray, place: int, name: str) -> None:
+    """Into `frames[place]`. `name` is for messages."""
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+    frame = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags) if encoded else None
+    _check_frame(frame, frames, name)
+    cv2.cvtColor(frame, cv2.COLOR_BGR2RGB, dst=frames[place])
 
 
 class Videos:

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from vla_robust.errors import InputError
-from vla_robust.training.decoding import Videos, decode_images
+from vla_robust.training.decoding import Videos, decode_image, decode_images, frame_shape
 from vla_robust.training.source import data_files
 
 IS_PAD = f"{ACTION}_is_pad"
@@ -107,22 +107,23 @@ class DiskSamples(Samples):
         self._root = metadata.root
         images = [key for key in cameras.values() if key not in self._videos]
         dataset: Any = images and LeRobotDataset(metadata.repo_id, metadata.root, video_backend="pyav")
-        self._images = {key: dataset.select_columns(key) for key in images}
+        # Mapped from disk, and left encoded: LeRobot's own way to the pixels goes through PIL and floats.
+        self._images = {key: dataset.select_columns(key).with_format("arrow") for key in images}
+        self._shapes = {key: frame_shape(metadata, key) for key in images}
 
     def _read(self, rows: Mapping[str, Tensor]) -> dict[str, Tensor]:
         keys = [self._cameras[name] for name in rows]
-        try:
-            with ThreadPoolExecutor() as threads:
-                return dict(zip(rows, threads.map(self._decode, keys, rows.values()), strict=True))
-        except OSError as error:
-            raise InputError(
-                f"Cannot decode a frame of {self._root}: {error}. Copy or download the dataset again."
-            ) from error
+        with ThreadPoolExecutor() as threads:
+            decoded = zip(rows, threads.map(self._decode, keys, rows.values()), strict=True)
+            return {name: torch.from_numpy(frames).permute(0, 3, 1, 2) for name, frames in decoded}
 
-    def _decode(self, key: str, rows: Tensor) -> Tensor:
-        if key in self._images:
-            return torch.stack(self._images[key][rows.tolist()][key]).mul_(255).round_().byte()
-        return torch.from_numpy(self._videos[key].decode(rows.numpy())).permute(0, 3, 1, 2)
+    def _decode(self, key: str, rows: Tensor) -> np.ndarray:
+        if key in self._videos:
+            return self._videos[key].decode(rows.numpy())
+        frames, numbers = np.empty((len(rows), *self._shapes[key]), np.uint8), rows.tolist()
+        for place, image in enumerate(self._images[key][numbers][key].to_pylist()):
+            decode_image(image["bytes"], frames, place, f"frame {numbers[place]} of {key} in {self._root}")
+        return frames
 
 
 def read_columns(metadata: Any) -> dict[str, np.ndarray]:

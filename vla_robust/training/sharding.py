@@ -3,7 +3,7 @@
 from collections import Counter
 
 from lightning import LightningModule
-from torch import nn
+from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard, register_fsdp_forward_method
 
@@ -20,7 +20,7 @@ def shard(module: LightningModule, method: str) -> None:
     if isinstance(module, FSDPModule):
         return
     mesh = init_device_mesh(module.trainer.strategy.root_device.type, (module.trainer.world_size,))
-    uses = Counter(weight for _, weight in module.named_parameters(remove_duplicate=False))
+    uses = Counter[Tensor](weight for _, weight in module.named_parameters(remove_duplicate=False))
     for layer in list(module.modules()):
         # The exact type: attention modules read their own subclass's weight and never call it.
         if type(layer) is nn.Linear and layer.weight.numel() >= SMALLEST_UNIT and uses[layer.weight] == 1:
