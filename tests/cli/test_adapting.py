@@ -154,7 +154,7 @@ def test_a_stopped_run_resumes_within_its_stage_to_the_same_policy(adapted, tmp_
         return step(module, batch, index)
 
     monkeypatch.setattr(FinetuneModule, "training_step", stopping)
-    fit(tmp_path, *adapted.arguments, status=1)
+    fit(tmp_path, *adapted.arguments, status=130)
     assert not (tmp_path / "run/policy").exists()
     fit(tmp_path, *adapted.arguments)
     assert steps == [0, 1, 2, 3, 0, 1, 2, 3, 2, 3]
