@@ -46,6 +46,7 @@ def make_runs(output, episodes, steps):
         "trained": {"policy": policy / "policy", "reference": "tabletop", "faults": faults},
         "schedules": {"methods": ["frozen", "salt_always", "contrast", "anchor"], "faults": SCHEDULES},
         "ablations": {"methods": ABLATIONS, "faults": [ABLATED_ON]},
+        "ungated": {"methods": ABLATIONS[:1], "faults": ["clean"]},
     }
     for name, settings in runs.items():
         command("evaluate", episodes=episodes, output=output / name, **settings)
@@ -113,6 +114,7 @@ def main():
     print_table(cells, methods, ["clean", *faults])
     print_table(cells, scheduled, SCHEDULES)
     print_table(cells, ["anchor", *ABLATIONS], [ABLATED_ON])
+    print_table(cells, ["anchor", ABLATIONS[0]], ["clean"])
     print_pool(cells, "All faults", methods, faults, "salt")
     print_pool(cells, "Unseen faults", methods, [*UNSEEN, *users], "salt")
     print_pool(cells, "Users' faults", methods, users, "salt")

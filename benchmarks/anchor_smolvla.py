@@ -45,9 +45,9 @@ class TimedAnchor(Anchor):
     seconds = 0.0
 
     def on_observation(self, controller, observation):
-        started = time.process_time()
+        started = time.perf_counter()
         observation = super().on_observation(controller, observation)
-        self.seconds += time.process_time() - started
+        self.seconds += time.perf_counter() - started
         return observation
 
 
@@ -127,11 +127,11 @@ def print_cost(smolvla, calibration, episode):
     calibration = replace(calibration, origin=origin, tensors=tensors)
     calibration.check_weights(smolvla)  # It hashes them once, which is no part of an episode.
     for name, shown in {"clean": episode, "fog": faulted(episode, "fog", 0)}.items():
-        anchor, started = TimedAnchor(), time.process_time()
+        anchor, started = TimedAnchor(), time.perf_counter()
         watch(smolvla, calibration, anchor, shown)
-        total = time.process_time() - started
+        total = time.perf_counter() - started
         print(
-            f"{name}: {len(shown)} replans in {total:.1f} CPU s, of which Anchor {anchor.seconds:.2f}: "
+            f"{name}: {len(shown)} replans in {total:.1f} s, of which Anchor {anchor.seconds:.2f}: "
             f"{total / (total - anchor.seconds):.3f} × frozen"
         )
 

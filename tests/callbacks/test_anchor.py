@@ -13,9 +13,10 @@ from vla_robust.callbacks.anchor import CleanFrames
 from vla_robust.callbacks.stacks import make_stacks
 from vla_robust.control import Calibration, Calibrator, Controller
 from vla_robust.errors import InputError
-from vla_robust.faults import make_faults
+from vla_robust.faults import corrupt, make_faults
 from vla_robust.observation import ROLES, SCENE, WRIST
 from vla_robust.policies import load_policy
+from vla_robust.restoration.blank import is_blank
 
 REPLANS = 10
 
@@ -102,13 +103,23 @@ def test_a_black_frame_is_not_filled_in_from_memory_and_a_hold_still_sees_it(
     assert [replan.index for replan in held.replans] == [0, 1, 4, 5]
 
 
+def test_a_covered_lens_is_blank_and_the_harshest_corruptions_are_not(episodes):
+    rng, (y, x) = np.random.default_rng(0), np.mgrid[-1:1:64j, -1:1:64j, :1][:2]
+    hand, vignette = (120, 70, 50) * (1 + 0.3 * x - 0.2 * y * y), 6 - 2 * (x * x + y * y) + np.zeros(3)
+    for frame in (hand, vignette, rng.normal(hand, 8), np.full((64, 64, 3), 255)):
+        assert is_blank(np.rint(frame).astype(np.uint8))
+    for frame in (frame for each in episodes[0] for frame in each.frames.values()):
+        for name, severity in (("gaussian_blur", 8), ("fog", 10), ("lights_off", 8)):
+            assert not is_blank(corrupt(frame, name, severity, rng)), name
+
+
 def test_it_stands_aside_in_a_scene_that_it_does_not_know(pocket, nominal, episodes, caplog):
     elsewhere = [
         replace(each, frames={role: 255 - frame[::-1] for role, frame in each.frames.items()})
         for each in episodes[-1][:3]
     ]
     anchored = watch(pocket, nominal, elsewhere)
-    assert anchored.traced("anchor_aside") == [True] * 3 and error(anchored.seen, elsewhere, WRIST) == 0
+    assert anchored.traced("anchor_aside_alarm") == [True] * 3 and error(anchored.seen, elsewhere, WRIST) == 0
     assert "calibrate in this scene" in caplog.text
 
 
@@ -155,6 +166,8 @@ def test_a_policys_history_is_restored_too(episodes, tmp_path):
     policy = load_policy(tabletop_policy("diffusion", tmp_path / "policy"))
     calibration = calibrated(policy, [each[:3] for each in episodes[:3]])
     seen = watch(policy, calibration, faulted(episodes[0][:3], "lights_off@replan:1")).seen
+    assert error(seen[1].earlier, episodes[0][:1], WRIST) == 0
+    assert error(seen[1:2], episodes[0][1:2], WRIST) < 20
     assert error(seen[2].earlier, episodes[0][1:2], SCENE) < 15
 
 

@@ -66,7 +66,7 @@ class Anchor(Method):
     """Judges each camera at each replan, and restores the frames of a faulty one. It changes no weight.
 
     It traces `anchor_<role>_score`, which is above 1 for a faulty frame, and `anchor_<role>_alarm`. If an
-    episode starts in a scene that the calibration does not know, it stands aside and traces `anchor_aside`.
+    episode starts in a scene that the calibration does not know, it stands aside: `anchor_aside_alarm`.
     """
 
     batchable = True
@@ -84,14 +84,10 @@ class Anchor(Method):
         first = not self._cameras
         if first:
             self._meet_cameras(controller, observation)
-        aside = controller.trace["anchor_aside"] = not all(c.familiar for c in self._cameras.values())
+        aside = controller.trace["anchor_aside_alarm"] = not all(c.familiar for c in self._cameras.values())
         if first or aside:
             return observation
-        faulty = [role for role in self._cameras if self._judge(controller, role, observation)]
-        *earlier, now = (
-            replace(step, frames={**step.frames, **self._restored(step, faulty)})
-            for step in (*observation.earlier, observation)
-        )
+        *earlier, now = (self._restored(controller, step) for step in (*observation.earlier, observation))
         return replace(now, earlier=tuple(earlier))
 
     def on_episode_end(self, controller: Controller) -> None:
@@ -108,20 +104,21 @@ class Anchor(Method):
             }
             self._cameras[role] = self.camera_class()(Nominal.from_arrays(own), observation.frames[role])
         if strange := [role for role, camera in self._cameras.items() if not camera.familiar]:
-            log.warning(
+            log.error(
                 "The first frame of the %s camera is unlike those of the calibration, so %s stands aside for "
                 "this episode. If the camera is sound, calibrate in this scene.",
                 strange[0],
                 type(self).__name__,
             )
 
-    def _judge(self, controller: Controller, role: str, observation: Observation) -> bool:
-        camera, frame = self._cameras[role], observation.frames[role]
-        score = camera.oddness(frame)
-        controller.trace |= {f"anchor_{role}_score": score, f"anchor_{role}_alarm": score > 1}
-        if score <= 1:
-            camera.remember(frame)
-        return score > 1
-
-    def _restored(self, step: Observation, roles: list[str]) -> dict[str, np.ndarray]:
-        return {role: self._cameras[role].restore(step.frames[role]) for role in roles}
+    def _restored(self, controller: Controller, step: Observation) -> Observation:
+        """A fault may begin or end within a policy's history, so each step is judged. The last is traced."""
+        frames = dict(step.frames)
+        for role, camera in self._cameras.items():
+            score = camera.oddness(frames[role])
+            controller.trace |= {f"anchor_{role}_score": score, f"anchor_{role}_alarm": score > 1}
+            if score > 1:
+                frames[role] = camera.restore(frames[role])
+            else:
+                camera.remember(frames[role])
+        return replace(step, frames=frames)

@@ -9,6 +9,8 @@ from vla_robust.restoration.distortion import Distortion
 
 
 class _NoGate(Camera):
+    """Every frame is restored, so the first stays the last clean one."""
+
     def oddness(self, frame: np.ndarray) -> float:
         return np.inf
 

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from vla_robust.restoration.blank import is_blank
 from vla_robust.restoration.distortion import Distortion, fit_distortion
 from vla_robust.restoration.memory import COARSE, Memory
 from vla_robust.restoration.nominal import Nominal, symptoms
@@ -41,13 +42,13 @@ class Camera:
     def restore(self, frame: np.ndarray) -> np.ndarray:
         """One round of recalling and fitting, from the last frame's fit. A blank frame stays as it is."""
         small = shrunk(frame)
+        if is_blank(small):
+            self._distortion = None
+            return frame
         seen = self.spectrum.analyse(small)
         before = self._distortion or self._fit(seen, self.first_guess(seen))
         recalled = self.recall(seen, before)
-        distortion = self._fit(seen, recalled)
-        self._distortion = None if distortion.blank else distortion
-        if distortion.blank:
-            return frame
+        distortion = self._distortion = self._fit(seen, recalled)
         restored = self.spectrum.synthesise(self.correct(seen, recalled, distortion))
         if restored.shape != frame.shape:
             trust = distortion.trust[self.spectrum.ring_of[int(DETAIL_AT * self.spectrum.width)]]

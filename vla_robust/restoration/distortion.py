@@ -21,8 +21,6 @@ COLOUR_RIDGE, COLOUR_EVIDENCE = 0.05, 0.3
 """M stays the identity unless another takes this share off the residual: a wrong M recolours objects."""
 MOST_VOTES = 30
 """A band's coefficients are far from independent, so only this many count toward M."""
-LEAST_SIGNAL = 10.0
-"""A frame is blank unless some band has this many times the energy of its sensor's noise."""
 _EYE = np.eye(3)
 
 
@@ -44,8 +42,6 @@ class Distortion:
     """M."""
     trust: np.ndarray
     """K, rings × 3 × 3."""
-    blank: bool
-    """Whether the frame shows nothing, so that its restoration would be memory alone."""
 
     def restore(self, seen: np.ndarray, recalled: np.ndarray) -> np.ndarray:
         gains, trust = (
@@ -108,7 +104,7 @@ def likeness(energies: np.ndarray) -> Likeness:
 def fit_distortion(spectrum: Spectrum, seen: np.ndarray, recalled: np.ndarray, usual: Likeness) -> Distortion:
     moments = Moments(spectrum, seen, recalled)
     slopes, colours = _regress(moments)
-    white = _white_noise(spectrum.synthesise(seen))
+    white = white_noise(spectrum.synthesise(seen))
     energy, expected = (
         _mean_diagonal(spectrum.band_means(sums))
         for sums in (moments.seen, colours @ moments.recalled @ colours.T)
@@ -127,8 +123,7 @@ def fit_distortion(spectrum: Spectrum, seen: np.ndarray, recalled: np.ndarray, u
         white,
     )
     by_ring = np.concatenate([trust[:1], spectrum.at_rings(trust[1:])[1:]])
-    blank = bool(energy.max() < LEAST_SIGNAL * white)
-    return Distortion(spectrum, spectrum.at_rings(gains), colours, by_ring, blank)
+    return Distortion(spectrum, spectrum.at_rings(gains), colours, by_ring)
 
 
 def _regress(moments: Moments) -> tuple[np.ndarray, np.ndarray]:
@@ -153,7 +148,7 @@ def _kalman_gain(forward: np.ndarray, variance: np.ndarray, residual: np.ndarray
     return cross @ np.linalg.inv(expected + noise)
 
 
-def _white_noise(frame: np.ndarray) -> float:
+def white_noise(frame: np.ndarray) -> float:
     """Its variance, from the median diagonal difference, which edges hardly move."""
     diagonal = (frame[:-1:2, :-1:2] - frame[1::2, :-1:2] - frame[:-1:2, 1::2] + frame[1::2, 1::2]) / 2
     return float(np.median(np.abs(diagonal)) / 0.6745) ** 2 + ROUNDING
