@@ -118,6 +118,28 @@ def test_no_label_can_turn_into_a_date_a_number_or_a_formula(tmp_path):
     assert [row["placement"] for row in read(folder).rows] == labels
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"goal: a": "✓", "goal: b": "x"},
+        {"goal: a": "1", "goal: b": "X"},
+        {"goal: a": "✗", "goal: b": "x"},
+        {"contact": "✓", "drop": "x"},
+    ],
+)
+def test_an_x_that_may_mean_no_is_refused(tmp_path, cells):
+    fill(folder := start(tmp_path / "a", "placements: 2\ntasks: {t: [a, b]}"), lambda row: cells)
+    with pytest.raises(InputError, match="row 2: 'x' could mean yes or no"):
+        read_sheet(folder)
+
+
+@pytest.mark.parametrize(("met", "missed"), [("✓", "✗"), ("x", "no")])
+def test_a_cross_is_no_and_an_x_beside_a_written_no_is_yes(tmp_path, met, missed):
+    folder = start(tmp_path / "a", "placements: 1\ntasks: {t: {a: 1, b: 2, c: 5}}")
+    fill(folder, lambda row: {"goal: a": met, "goal: b": "yes", "goal: c": missed})
+    assert [row["progress"] for row in read(folder).rows] == [3 / 8]
+
+
 def test_an_operator_who_only_ticks_has_failures_counted_and_no_event_taken_for_zero(tmp_path):
     folder = start(tmp_path / "a", "placements: 3\ntasks: {t: {a: 1, b: 3}}")
     ticks = [{"goal: a": "x", "goal: b": "x", "drop": "2"}, {"goal: b": "x"}, {}]

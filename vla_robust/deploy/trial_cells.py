@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 NOT_APPLICABLE = "n/a"
 _BLANK = {"", NOT_APPLICABLE, "na", "?"}
 # A spreadsheet saves its booleans in its user's language.
 _YES = {"yes", "y", "x", "✓", "✔", "true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"}
 _YES |= {"истина", "ja", "oui", "si", "sí"}
-_NO = {"no", "n", "false", "falsch", "faux", "falso", "onwaar", "ложь", "nein", "non"}
+_CROSSES = {"✗", "✘"}
+_NO = {"no", "n", "false", "falsch", "faux", "falso", "onwaar", "ложь", "nein", "non", *_CROSSES}
 
 
 def as_cell(label: str) -> str:
@@ -45,3 +47,16 @@ def read_mark(text: str, counts: bool = False) -> bool | None:
     if number in (0, 1) or (counts and number > 0 and number.is_integer()):
         return number > 0
     raise ValueError(text)
+
+
+def rival_of_x(marks: Iterable[str]) -> str | None:
+    """Among valid marks, one that suggests that an x stands for no, as it does beside a tick.
+
+    A written no settles it. A cross does not, since x is how a cross is typed.
+    """
+    words = {fold(mark): mark for mark in marks}
+    if words.pop("x", None) is None:
+        return None
+    if any(read_mark(word, counts=True) is False for word in words.keys() - _CROSSES):
+        return None
+    return next((mark for mark in words.values() if read_mark(mark, counts=True) is not None), None)

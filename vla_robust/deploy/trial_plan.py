@@ -10,10 +10,10 @@ import yaml
 
 from vla_robust.deploy.trial_cells import fold
 from vla_robust.errors import InputError, unknown
+from vla_robust.faults import CLEAN
 from vla_robust.seeding import keyed_seed
 
 MOST_TRIALS = 10_000
-CLEAN = "clean"
 _REQUIRED = ("tasks", "placements")
 _DEFAULTS = {"robot": "a real robot", "policies": "policy", "methods": "frozen", "faults": CLEAN, "seed": "0"}
 

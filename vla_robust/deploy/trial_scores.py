@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vla_robust.deploy.trial_cells import fold, read_mark
-from vla_robust.deploy.trial_plan import CLEAN, Trial
+from vla_robust.deploy.trial_cells import fold, read_mark, rival_of_x
+from vla_robust.deploy.trial_plan import Trial
 from vla_robust.deploy.trial_sheet import (
     EVENTS,
     encoding_hint,
@@ -18,6 +18,7 @@ from vla_robust.deploy.trial_sheet import (
     read_cells,
 )
 from vla_robust.errors import InputError, some
+from vla_robust.faults import CLEAN
 from vla_robust.reporting.runs import Row
 
 _MOST_PROBLEMS = 10
@@ -32,7 +33,7 @@ class _Entry:
     done: bool
     goals: dict[str, bool | None]
     events: dict[str, bool | None]
-    notes: str
+    cells: Mapping[str, str]
 
 
 def score_sheet(path: Path, content: bytes, manifest: Mapping[str, Any]) -> tuple[list[Row], list[str]]:
@@ -60,7 +61,7 @@ def score_sheet(path: Path, content: bytes, manifest: Mapping[str, Any]) -> tupl
             problems.append((number, str(error)))
     ordered = [entries[name] for name in trials if name in entries]
     done = [entry for entry in ordered if entry.done]
-    if problems := sorted([*problems, *_gaps(done)]):
+    if problems := sorted([*problems, *_gaps(done), *_doubtful_x(done, settings)]):
         lines = [f"row {number}: {problem}" for number, problem in problems[:_MOST_PROBLEMS]]
         more = [f"and {len(problems) - len(lines)} more rows."] * (len(problems) > len(lines))
         raise InputError("\n  ".join([f"{path} cannot be scored, so no report was written:", *lines, *more]))
@@ -104,7 +105,7 @@ def _entry(number: int, cells: Mapping[str, str], trial: Trial, settings: Mappin
         raise InputError(
             f"{trial['trial']} has marks, but 'done' is blank. Write yes, or no to leave it out."
         )
-    return _Entry(number, trial, bool(done), goals, events, cells["notes"])
+    return _Entry(number, trial, bool(done), goals, events, cells)
 
 
 def _gaps(done: Sequence[_Entry]) -> Iterator[tuple[int, str]]:
@@ -113,6 +114,18 @@ def _gaps(done: Sequence[_Entry]) -> Iterator[tuple[int, str]]:
         for entry in done:
             if blank := [repr(name) for name, met in entry.goals.items() if met is None]:
                 yield entry.number, f"{entry.trial['trial']} is done, but {some(blank)} needs a yes or a no."
+
+
+def _doubtful_x(done: Sequence[_Entry], settings: Mapping[str, Any]) -> Iterator[tuple[int, str]]:
+    """Columns are judged together, since a sub-goal that was never met has nothing but x in its own."""
+    for columns in (goal_columns(settings).values(), EVENTS):
+        marks = [(entry.number, entry.cells[column]) for entry in done for column in columns]
+        if rival := rival_of_x(mark for _, mark in marks):
+            yield (
+                min(number for number, mark in marks if fold(mark) == "x"),
+                f"'x' could mean yes or no, since {rival!r} is used too. Replace every x on the sheet "
+                "with yes or no.",
+            )
 
 
 def _row(entry: _Entry, manifest: Mapping[str, Any]) -> Row:
@@ -131,7 +144,7 @@ def _row(entry: _Entry, manifest: Mapping[str, Any]) -> Row:
         "subgoals": met,
         "fault_began": None if fold(trial["fault"]) == CLEAN else True,
         "indicators": {"episode": events, "window": None},
-        "notes": entry.notes,
+        "notes": entry.cells["notes"],
         **dict.fromkeys(("steps", "onset", "window_steps", "gripper_switches", "clip")),
         "gaps": [],
     }
