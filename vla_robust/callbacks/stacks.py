@@ -53,6 +53,12 @@ def stack_settings(stack: Stack) -> list[dict[str, Any]]:
         ) from error
 
 
+def method_files(entry: str | Path) -> list[Path]:
+    """The YAML files of `entry`, which is names or files joined with "+"."""
+    whole = isinstance(entry, Path) or Path(entry).is_file()
+    return [_find(part.strip()) for part in ([str(entry)] if whole else str(entry).split("+"))]
+
+
 def _marked(label: str, stack: Stack) -> str:
     """Every output shows the label, so every output shows that no robot could run this."""
     cheats = any(method.needs_oracle() for method in stack)
@@ -61,8 +67,7 @@ def _marked(label: str, stack: Stack) -> str:
 
 def _stack(entry: MethodEntry) -> tuple[str, Stack]:
     if isinstance(entry, str | Path):
-        whole = isinstance(entry, Path) or Path(entry).is_file()
-        paths = [_find(part.strip()) for part in ([str(entry)] if whole else str(entry).split("+"))]
+        paths = method_files(entry)
         return "+".join(path.stem for path in paths), tuple(
             method for path in paths for method in _read(path)
         )

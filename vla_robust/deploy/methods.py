@@ -2,22 +2,19 @@
 
 import pkgutil
 import shutil
-import site
 import sys
-import sysconfig
 from importlib import invalidate_caches
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from vla_robust.callbacks.stacks import Stack, make_stacks
+from vla_robust.callbacks.stacks import Stack, make_stacks, method_files
 from vla_robust.control import Method
 from vla_robust.errors import InputError
+from vla_robust.faults.fingerprint import is_installed
 
 METHODS, CODE = "methods.yaml", "code"
-_INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 
 
 def robot_stack(entry: str) -> Stack:
@@ -34,8 +31,7 @@ def robot_stack(entry: str) -> Stack:
 
 def save_methods(entry: str, folder: Path) -> None:
     """The YAML is kept as it was written, since a method's attributes need not be its arguments."""
-    parts = [entry] if Path(entry).is_file() else [part.strip() for part in entry.split("+")]
-    items = [item for part in parts for item in yaml.safe_load(_file(part).read_bytes())]
+    items = [item for file in method_files(entry) for item in yaml.safe_load(file.read_bytes())]
     (folder / METHODS).write_text(yaml.safe_dump(items, sort_keys=False), encoding="utf-8")
     for name in {item["callback"].partition(":")[0].partition(".")[0] for item in items} - {"vla_robust"}:
         _copy_source(name, folder / CODE)
@@ -66,18 +62,12 @@ def load_methods(folder: Path, trust_code: bool) -> Stack:
     return robot_stack(str(folder / METHODS))
 
 
-def _file(part: str) -> Path:
-    if part.lower().endswith((".yaml", ".yml")):
-        return Path(part).expanduser()
-    return Path(str(files("vla_robust.callbacks_yaml"))) / f"{part.lower()}.yaml"
-
-
 def _copy_source(name: str, target: Path) -> None:
     """A module or a whole package, unless it is installed: then the robot's computer must have it too."""
     module = sys.modules[name]
     roots = [Path(root) for root in getattr(module, "__path__", [module.__file__])]
     for root in roots:
-        if not any(root.is_relative_to(installed) for installed in _INSTALLED):
+        if not is_installed(root):
             # Listed first, since the export may be inside the package.
             for file in list(root.rglob("*.py")) if root.is_dir() else [root]:
                 copy = target / file.relative_to(root.parent)

@@ -26,6 +26,11 @@ def fingerprint(function: object) -> str:
     return _digest(function, ())
 
 
+def is_installed(path: Path) -> bool:
+    """Whether it belongs to a library, and so not to the user's own code."""
+    return any(path.is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
+
+
 def _digest(value: Any, parents: tuple[int, ...]) -> str:
     if value is None or isinstance(value, str | bytes | int | float | complex | PurePath):
         text = repr(value)
@@ -107,4 +112,4 @@ def _is_library(module: str) -> bool:
     if module.partition(".")[0] in {"vla_robust", *sys.builtin_module_names}:
         return True
     file = getattr(sys.modules.get(module), "__file__", None)
-    return file is not None and any(Path(file).is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
+    return file is not None and is_installed(Path(file))
