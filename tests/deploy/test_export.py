@@ -99,6 +99,12 @@ def test_bad_settings_are_refused_and_leave_nothing(recording, settings, message
     assert not any(tmp_path.iterdir())
 
 
+def test_names_by_which_lerobot_cannot_order_the_motors_are_pointed_out(recording, tmp_path):
+    settings = ["policy=tabletop_joint", f"data={recording}", *JOINTS, "output=export"]
+    printed = run_command("export", *settings, cwd=tmp_path).stdout
+    assert "must be pan, shoulder, elbow, wrist, roll, gripper for the actions" in printed
+
+
 def test_a_policy_is_not_exported_without_limits_by_oversight(tmp_path):
     assert (
         "what the export will drive"

@@ -76,6 +76,8 @@ class Controller:
         """The latest replan's, also while the arm holds."""
         self.override, self.holding = NO_OVERRIDE, False
         """Both are cleared at each replan, for `on_frames` to set."""
+        self.sent: np.ndarray | None = None
+        """The last action, which a hold repeats. Set it after `reset` if the robot still follows one."""
         self._autocast = autocast
         self._key: tuple[int | str, ...] | None = None
         self._queue: deque[np.ndarray] = deque()
@@ -88,7 +90,7 @@ class Controller:
         """Start an episode whose random draws depend on `key` alone: a seed, and whatever else names it."""
         self.close()
         self._key, self._replans = key, 0
-        self._sent: np.ndarray | None = None
+        self.sent = None
         self._liveness = Liveness(partial(normalised_states, self.policy))
         for module in self.policy.modules():
             if module.training:
@@ -147,7 +149,7 @@ class Controller:
                     action = method.on_action(self, action)
         if not np.isfinite(action).all():
             raise FloatingPointError(f"The action {action} is not finite. Check the state and the precision.")
-        self._sent = action.copy()
+        self.sent = action.copy()
         return action
 
     def close(self) -> None:
@@ -176,7 +178,7 @@ class Controller:
         started, self._prepared = time.perf_counter() - (self._prepared or 0.0), None
         if self.replan is None:
             assert self.actuation, "A hold needs `actuation`."
-            actions = np.tile(self.actuation.still(self._sent, observation.state), (self.executed_steps, 1))
+            actions = np.tile(self.actuation.still(self.sent, observation.state), (self.executed_steps, 1))
         else:
             actions = self._answer(self.replan)
         self._queue.extend(actions)

@@ -30,7 +30,9 @@ class _Guard(Method):
     """Last in the stack, so that no method undoes it, and a hold repeats the command that was really sent."""
 
     def __init__(self, robot: Robot) -> None:
-        self.robot, self.limited, self.state = robot, False, np.empty(0)
+        self.robot, self.state = robot, np.empty(0)
+        self.wanted: np.ndarray | None = None
+        """This step's action before the limits. None in a hold."""
         self.sent: np.ndarray | None = None
         self.blocked: str | None = None
         """Why the arm must not move at this step."""
@@ -44,12 +46,13 @@ class _Guard(Method):
     def on_action(self, controller: Controller, action: np.ndarray) -> np.ndarray:
         action = np.asarray(action, np.float32).reshape(len(self.robot.action_names))
         if not np.isfinite(action).all():
+            if self.robot.simulated:
+                return action  # For the Controller to refuse.
             self.stopped = self.stopped or "an action is not finite"
         if self.stopped:
             return self.still()
-        bounded = self.robot.bounded(action, self.sent, self.state)
-        self.limited = not np.array_equal(bounded, action)
-        return bounded
+        self.wanted = action.copy()
+        return self.robot.bounded(action, self.sent, self.state)
 
     def still(self) -> np.ndarray:
         return self.robot.actuation.still(self.sent, self.state)
@@ -59,6 +62,7 @@ class Pilot:
     """Call `act` once per control step, and `reset` between episodes.
 
     A hold can begin at any step, and ends at a replan. After an exception it lasts until `reset`.
+    In a simulator the exception is raised, since a hold would be scored as a failure at the task.
 
     Args:
         hold: the cameras without which the arm stops.
@@ -80,6 +84,7 @@ class Pilot:
         )
         self._watch = CameraWatch(policy, hold, robot.fps)
         self._has_moved = False
+        self._before_reset: np.ndarray | None = None
         self.holding: str | None = None
         """Why the last action was a hold."""
         self.paused = False
@@ -88,18 +93,26 @@ class Pilot:
         self.reset(0)
 
     @property
-    def limited(self) -> bool:
-        """Whether the robot's limits changed the last action."""
-        return self._guard.limited
+    def wanted(self) -> np.ndarray | None:
+        """The last action as it was before the robot's limits. None if it was a hold or a pause."""
+        return self._guard.wanted
 
     @property
     def queued(self) -> int:
         """The steps that are left before the next replan."""
         return -self.steps % self.controller.executed_steps
 
-    def reset(self, *key: int | str) -> None:
-        """Undo what the methods learned, and forget the last command: the arm may have been moved."""
+    def reset(self, *key: int | str, afresh: bool = False) -> None:
+        """Undo what the methods learned.
+
+        LeRobot also resets in mid-task, with a load in the gripper. So a real arm goes on from what is
+        still in force of its last command, unless it starts `afresh`.
+        """
         guard = self._guard
+        if afresh or self.robot.simulated:
+            self._before_reset = None
+        elif guard.sent is not None:
+            self._before_reset = guard.sent
         guard.sent = guard.blocked = guard.stopped = self.holding = self.failure = None
         self.steps, self._clear_in = 0, 0
         self._instruction: str | None = None
@@ -117,13 +130,15 @@ class Pilot:
     def act(self, observation: Observation) -> np.ndarray:
         """The action to send: finite, and within the robot's limits.
 
-        It raises only where no command has to be kept up: for a wrong setup at the very first step, and
-        for a state that is not finite at an episode's first step, when nothing says where the arm is.
+        On a real arm it raises only where no command has to be kept up: for a wrong setup at the very first
+        step, and for a state that is not finite at an episode's first, when nothing says where the arm is.
         """
         guard = self._guard
         if guard.sent is None:
             self._check_start(observation)
-        guard.state, guard.limited, self.paused = observation.state, False, False
+            if self._before_reset is not None:
+                guard.sent = self.controller.sent = self.robot.resumed(self._before_reset, observation.state)
+        guard.state, guard.wanted, self.paused = observation.state, None, False
         if self.failure is None:
             try:
                 guard.sent = self._step(observation)
@@ -132,7 +147,9 @@ class Pilot:
                     raise
                 self._fail(error)
         if self.failure is not None:
-            guard.sent = guard.still()
+            if self.robot.simulated:
+                raise self.failure
+            guard.sent, guard.wanted = guard.still(), None
         self._has_moved = True
         assert guard.sent is not None
         return guard.sent.copy()

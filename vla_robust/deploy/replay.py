@@ -27,6 +27,7 @@ class Replay:
 
     onset: int | None
     actions: list[np.ndarray] = field(default_factory=list)
+    """Before the limits, which tie a command to the recorded reading and so would hide its change."""
     holds: list[str | None] = field(default_factory=list)
     limited: list[bool] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
@@ -79,9 +80,9 @@ def dry_run(
 def replay(pilot: Pilot, episode: Recorded, fault: Fault, seed: int, tick: Callable[[], object]) -> Replay:
     """Every fault gets the same noise, so that the actions before its onset are the clean ones."""
     controller, key, steps = pilot.controller, (seed, "dry run", episode.number), len(episode.observations)
-    course = fault.start(key, controller.executed_steps, steps, controller.policy.history)
+    course = fault.start(key, controller.executed_steps, steps, controller.policy.history, watched=True)
     result = Replay(course.onset)
-    pilot.reset(*key)
+    pilot.reset(*key, afresh=True)
     for step, observation in enumerate(episode.observations):
         tick()
         seen = replace(observation, frames=course.apply(observation.frames, step))
@@ -92,9 +93,10 @@ def replay(pilot: Pilot, episode: Recorded, fault: Fault, seed: int, tick: Calla
         result.seconds.append(time.perf_counter() - started)
         if pilot.failure:
             raise pilot.failure
-        result.actions.append(action)
+        wanted = action if pilot.wanted is None else pilot.wanted
+        result.actions.append(wanted)
         result.holds.append(pilot.holding)
-        result.limited.append(pilot.limited)
+        result.limited.append(not np.array_equal(action, wanted))
         for name in filter(is_alarm, controller.trace if replans else ()):
             result.alarms.setdefault(name, []).extend([step] if controller.trace[name] else [])
     return result

@@ -46,6 +46,10 @@ class Robot:
     limits: Limits | None
 
     @property
+    def simulated(self) -> bool:
+        return self.limits is None
+
+    @property
     def speeds(self) -> list[int]:
         """The increments that go on moving the robot until the next command."""
         return [index for index in self.actuation.increments if self.action_names[index].endswith(SPEED)]
@@ -60,6 +64,21 @@ class Robot:
         # Without this a blocked joint's command would run ahead, and the joint would leap once it is free.
         action[positions] = action[positions].clip(readings - lead[positions], readings + lead[positions])
         return action.clip(rest - step, rest + step).astype(np.float32)
+
+    def resumed(self, last: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """What may still be in force of the command `last` after a break, in which the arm can be moved.
+
+        A joint that is too far from its command was moved, and starts from its reading. A gripper that
+        squeezes sits right at its lead, so one step more is allowed for the noise of its reading.
+        """
+        assert self.limits
+        action = self.actuation.still(last, state)
+        for index, at in self.actuation.positions.items():
+            lead, ahead = self.limits.lead[index], action[index] - state[at]
+            if abs(ahead) > lead:
+                moved = abs(ahead) > lead + self.limits.step[index]
+                action[index] = state[at] + (0 if moved else np.sign(ahead) * lead)
+        return action
 
     def check_start(self, state: np.ndarray) -> None:
         for index, at in self.actuation.positions.items() if self.limits else ():

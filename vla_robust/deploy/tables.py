@@ -10,6 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from vla_robust.deploy.folder import Export
+from vla_robust.deploy.motion import POSITION
+from vla_robust.deploy.robot import SPEED
 from vla_robust.faults import CLEAN
 from vla_robust.reporting.formats import MISSING, number, one_line, significant
 
@@ -41,6 +43,13 @@ def print_export(export: Export) -> None:
     )
     if limits is None:
         print("It is for a simulator, and does not limit its steps. For a real arm, export with `data`.")
+    elif not all(name.endswith((POSITION, SPEED)) for name in robot.action_names):
+        print(
+            f"Check the motors' order: LeRobot names a robot's motors NAME{POSITION} or NAME{SPEED}, and the "
+            "recording does not, so it cannot match them and uses the robot's own order without a word. "
+            f"That must be {one_line(', '.join(robot.action_names))} for the actions, and "
+            f"{one_line(', '.join(robot.state_names))} for the state."
+        )
 
 
 def print_dry_run(summary: Mapping[str, Any]) -> None:
@@ -74,7 +83,7 @@ def print_dry_run(summary: Mapping[str, Any]) -> None:
             [name, *(_change(figures["action_change"][name]) for figures in faults.values())]
             for name in clean["action_change"]
         ),
-        "The mean (largest) change of the command in the robot's units, from the onset on.",
+        "The mean (largest) change of the action before its limits, in the robot's units, from the onset on.",
     )
     _print(
         ["Fault", "Held %", "Limited %", "Median replan, ms", "Longest step, ms", "Late %", "Time taken"],

@@ -88,7 +88,12 @@ class Fault:
         } | ({"bias": self.bias} if self.bias else {})
 
     def start(
-        self, key: Key, executed_steps: int, reference_steps: int | None = None, history: int = 1
+        self,
+        key: Key,
+        executed_steps: int,
+        reference_steps: int | None = None,
+        history: int = 1,
+        watched: bool = False,
     ) -> "FaultRun":
         """Begin an episode.
 
@@ -97,9 +102,12 @@ class Fault:
             executed_steps: steps from one replan to the next.
             reference_steps: the length of the reference rollout, or its time limit if it failed.
             history: how many consecutive steps a replan sees.
+            watched: whether the frames between replans are looked at too, as on a real arm.
         """
         timeline = (
-            Timeline(self.schedule, key, executed_steps, reference_steps, history) if self.schedule else None
+            Timeline(self.schedule, key, executed_steps, reference_steps, history, watched)
+            if self.schedule
+            else None
         )
         return FaultRun(self, key, timeline)
 

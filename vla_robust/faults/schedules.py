@@ -91,9 +91,15 @@ class Timeline:
     """A schedule laid over the steps of one episode."""
 
     def __init__(
-        self, schedule: Schedule, key: Key, executed_steps: int, reference_steps: int | None, history: int
+        self,
+        schedule: Schedule,
+        key: Key,
+        executed_steps: int,
+        reference_steps: int | None,
+        history: int,
+        watched: bool,
     ):
-        self._history = history
+        self._history, self._watched = history, watched
         self.schedule = schedule
         self.executed_steps = executed_steps
         self.onset = self._planned_onset(key, reference_steps)
@@ -120,12 +126,15 @@ class Timeline:
             self.onset = math.ceil(self._steps / self.executed_steps) * self.executed_steps
 
     def is_seen(self, step: int) -> bool:
+        return self._watched or self._in_replan(step)
+
+    def _in_replan(self, step: int) -> bool:
         """Whether a replan sees the frame of `step`: as its own, or in the policy's history."""
         return -step % self.executed_steps < self._history
 
     def began(self, step: int) -> int | None:
         """The first step of the spell or burst that `step` is in; None while the fault is off."""
-        if self.schedule.course == "bursts" and self.is_seen(step):
+        if self.schedule.course == "bursts" and self._in_replan(step):
             step += -step % self.executed_steps  # So that a burst of q touches q replans, and no more.
         if self.onset is None or step < self.onset:
             return None

@@ -1,6 +1,7 @@
 """A Pilot behind the interface of a LeRobot policy."""
 
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -36,7 +37,7 @@ class RobustPolicy(PreTrainedPolicy):
         # LeRobot builds the policy before it connects the robot, so whatever can fail should fail here.
         self.pilot = load_pilot(folder, config.device, config.trust_remote_code)
         self.model = self.pilot.controller.policy
-        self._pace = Pace(self.pilot.robot.fps) if config.pace else None
+        self._paced = Pace(self.pilot.robot.fps).step if config.pace else nullcontext
         self._episode = 0
         self.reset()
 
@@ -63,12 +64,11 @@ class RobustPolicy(PreTrainedPolicy):
                 "Give --eval.batch_size=1."
             )
         cameras, task = self.pilot.robot.cameras, batch.get("task", "")
-        frames = {role: _pixels(batch[key][0]) for role, key in cameras.items() if key in batch}
-        state = batch[STATE][0].float().cpu().numpy()
-        action = self.pilot.act(Observation(state, frames, task if isinstance(task, str) else task[0]))
-        self._announce()
-        if self._pace:
-            self._pace.wait()
+        with self._paced():
+            frames = {role: _pixels(batch[key][0]) for role, key in cameras.items() if key in batch}
+            state = batch[STATE][0].float().cpu().numpy()
+            action = self.pilot.act(Observation(state, frames, task if isinstance(task, str) else task[0]))
+            self._announce()
         return torch.from_numpy(action)[None]
 
     def drop_queued_actions(self) -> None:
