@@ -40,6 +40,7 @@ def export_policy(policy: Policy, folder: str | Path) -> Path:
         config = (
             read_json(draft / CONFIG) | dict.fromkeys(_CLEARED) | {"push_to_hub": False, "use_peft": False}
         )
+        config.pop("discover_packages_path", None)  # An option of one LeRobot command, not of the policy.
         (draft / CONFIG).write_text(json.dumps(config, indent=4) + "\n")
         save_torch_state_dict(weights, draft, max_shard_size="1TB")
         for name, processor in ((PREPROCESSOR, policy.preprocessor), (POSTPROCESSOR, policy.postprocessor)):

@@ -13,7 +13,7 @@ from vla_robust.weight_files import weight_files
 # Places, publishing, training, and the number of executed steps, which each run sets for itself.
 _IGNORED = {
     *("device", "use_amp", "pretrained_path", "pretrained_revision", "vlm_model_name", "tokenizer_name"),
-    *("text_tokenizer_name", "base_model_path", "model_name"),
+    *("text_tokenizer_name", "base_model_path", "model_name", "discover_packages_path"),
     *("push_to_hub", "repo_id", "private", "tags", "license"),
     *("use_peft", "load_vlm_weights", "freeze_vision_encoder", "train_expert_only", "train_state_proj"),
     "n_action_steps",

@@ -20,6 +20,7 @@ class PocketConfig(PreTrainedConfig):
         keypoints: how many places in each camera the instruction can point at.
         use_state: False withholds the robot's state, so that the policy has to go by its cameras.
         num_steps: Euler steps from noise to a chunk.
+        discover_packages_path: LeRobot hands this option on to the config after using it.
     """
 
     chunk_size: int = 16
@@ -33,6 +34,7 @@ class PocketConfig(PreTrainedConfig):
     expert_layers: int = 3
     heads: int = 4
     num_steps: int = 5
+    discover_packages_path: str | None = None
     push_to_hub: bool = False
     normalization_mapping: dict[str, NormalizationMode] = field(
         default_factory=lambda: {

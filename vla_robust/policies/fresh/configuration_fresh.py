@@ -18,3 +18,6 @@ class FreshPocketConfig(PocketConfig):
 @dataclass
 class FreshSmolVLAConfig(SmolVLAConfig):
     """SmolVLA, told which cameras show an old frame."""
+
+    discover_packages_path: str | None = None
+    """LeRobot hands this option on to the config after using it."""
