@@ -112,3 +112,9 @@ def test_imports_load_only_what_they_need(statement, absent):
 )
 def test_a_new_setting_at_its_default_does_not_rename_a_run_that_users_may_resume(recipe, folder):
     assert output_folder(settings(FitConfig, "recipe", f"recipe={recipe}"), recipe).name == folder
+
+
+@pytest.mark.parametrize(("command", "offered"), [("report", False), ("trials", False), ("collect", True)])
+def test_the_help_lists_environments_only_where_one_is_taken(command, offered, tmp_path):
+    printed = run_command(command, "--help", cwd=tmp_path).stdout
+    assert "output:" in printed and ("env: libero, tabletop" in printed) == offered

@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from vla_robust.cli.one_shot_settings import if_builtin
 from vla_robust.cli.overrides import check_keys, check_sections, prepare_arguments
 from vla_robust.cli.sweeps import check_launcher, in_sweep, sweep_jobs, was_submitted
-from vla_robust.envs.catalogue import ENVIRONMENTS
+from vla_robust.envs.catalogue import all_environments
 from vla_robust.errors import InputError, SimulatorError
 from vla_robust.seeding import keyed_seed
 from vla_robust.training.settings import FREE_TO_CHANGE, settings_in_use
@@ -77,23 +77,23 @@ def register(schema: type, about: str | None, overlay: str | None) -> None:
     """Fill Hydra's store, which is global and therefore left alone until a command runs."""
     OmegaConf.register_new_resolver("if_builtin", if_builtin, replace=True)
     store = ConfigStore.instance()
-    for name, env in ENVIRONMENTS.items():
+    takes_env = "env" in schema.__dataclass_fields__  # type: ignore[attr-defined]
+    for name, env in all_environments().items() if takes_env else ():
         store.store(name, env, group="env")
     for name, text in overlays(overlay).items() if overlay else ():
         store.store(name, OmegaConf.create(text), group=overlay, package="_global_")
     store.store("settings", schema, package="_global_")
     defaults: list[Any] = ["settings", "_self_"]
-    defaults += [{"env": "tabletop"}] if "env" in schema.__dataclass_fields__ else []  # type: ignore[attr-defined]
+    defaults += [{"env": "tabletop"}] if takes_env else []
     defaults += [{overlay: None}] if overlay else []
+    groups = "$APP_CONFIG_GROUPS\n" if takes_env or overlay else ""
     quiet = {
         "run": {"dir": "."},
         "sweep": {"dir": "outputs/sweeps/${now:%Y-%m-%d_%H-%M-%S}"},
         "output_subdir": None,
         "job": {"name": "vla_robust"},
         "callbacks": {"check_sweep": {"_target_": f"{__name__}.{CheckSweep.__name__}"}},
-        "help": {
-            "template": f"{about}\n$APP_CONFIG_GROUPS\nSettings, each changed with key=value:\n\n$CONFIG"
-        },
+        "help": {"template": f"{about}\n{groups}Settings, each changed with key=value:\n\n$CONFIG"},
     }
     defaults += [{"override hydra/job_logging": "none"}, {"override hydra/hydra_logging": "none"}]
     empty: dict[str, Any] = {name: {} for name in MAPPINGS if hasattr(schema, name)}

@@ -1,7 +1,9 @@
 """The supported policy families, under LeRobot's names for them. Each is imported when first needed."""
 
 from collections.abc import Collection
+from functools import cache
 from importlib import import_module
+from importlib.metadata import entry_points
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -34,10 +36,19 @@ FAMILIES = {
 FRESH = "_fresh"
 
 
+@cache
+def all_families() -> dict[str, Family]:
+    """Ours, and those that installed packages offer under other names."""
+    offered = entry_points(group="vla_robust.families")
+    return FAMILIES | {
+        each.name: Family(each.module, each.attr) for each in offered if each.name not in FAMILIES
+    }
+
+
 def family_class(name: str) -> "type[Policy]":
-    if name not in FAMILIES:
-        raise unknown("policy family", name, FAMILIES)
-    family = FAMILIES[name]
+    if name not in all_families():
+        raise unknown("policy family", name, all_families())
+    family = all_families()[name]
     for package in family.needs:
         if find_spec(package) is None:
             raise InputError(

@@ -12,7 +12,7 @@ from vla_robust.files import read_json
 from vla_robust.observation import ACTION, STATE
 from vla_robust.policies.cameras import UNUSED, bind_cameras, short_name
 from vla_robust.policies.contract import Contract
-from vla_robust.policies.families import FAMILIES, family_class
+from vla_robust.policies.families import all_families, family_class
 from vla_robust.policies.identity import policy_hash
 from vla_robust.policies.processors import POSTPROCESSOR, PREPROCESSOR, SavedProcessor
 from vla_robust.policies.sources import CONFIG, find_policy
@@ -88,10 +88,10 @@ def read_config(folder: Path) -> Any:
             "from it with `fit recipe=pretrain scratch.family=groot`, giving the folder as the "
             "base_model_path of scratch.config, or use a fine-tune that LeRobot saved."
         )
-    if family not in FAMILIES:
+    if family not in all_families():
         kind = f"a LeRobot policy of type {family!r}" if family else "no LeRobot policy (it has no 'type')"
         raise InputError(
-            f"{folder / CONFIG} describes {kind}. The supported types are: {', '.join(FAMILIES)}."
+            f"{folder / CONFIG} describes {kind}. The supported types are: {', '.join(all_families())}."
         )
     return family_class(family).configure(entries, origin=str(folder / CONFIG))
 

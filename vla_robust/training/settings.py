@@ -8,7 +8,7 @@ from typing import Any
 
 from vla_robust.errors import InputError, unknown
 from vla_robust.files import OPTIONAL
-from vla_robust.policies.families import COMPONENTS, FAMILIES, check_components
+from vla_robust.policies.families import COMPONENTS, all_families, check_components
 
 AUTO, DDP, FSDP = "auto", "ddp", "fsdp"
 PRECISIONS = (AUTO, "32-true", "bf16-mixed", "16-mixed")
@@ -207,8 +207,8 @@ class ScratchSettings:
     """Entries of the family's LeRobot config."""
 
     def __post_init__(self) -> None:
-        if self.family is not None and self.family not in FAMILIES:
-            raise unknown("scratch.family", self.family, FAMILIES)
+        if self.family is not None and self.family not in all_families():
+            raise unknown("scratch.family", self.family, all_families())
         if self.config and self.family is None:
             raise InputError(
                 "scratch.config shapes a new policy only. Set scratch.family too, or leave it out."
