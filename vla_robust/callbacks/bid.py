@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +11,7 @@ from vla_robust.control.replan import encode
 from vla_robust.errors import InputError
 from vla_robust.faults.numbers import real_number, whole_number
 from vla_robust.policies import Policy, PolicyInfo
+from vla_robust.policies.noise import draw_noise
 
 
 class Ranking(NamedTuple):
@@ -102,10 +102,8 @@ class BID(Method):
 
     def on_encoding(self, controller: Controller, replan: Replan) -> None:
         policy, weak_policy, weak = controller.policy, controller.weak_policy, None
-        shape = (2, self.candidates, *policy.noise_shape)
-        noise, weak_noise = torch.from_numpy(
-            controller.rng("candidates", replan.index).standard_normal(shape, np.float32)
-        )
+        rng = controller.rng("candidates", replan.index)
+        noise, weak_noise = draw_noise(policy, 2 * self.candidates, rng).chunk(2)
         strong = policy.sample(replan.encoding, noise).float()
         if self.weak and not replan.override.replaced:  # Those tokens mean nothing to another encoder.
             assert weak_policy

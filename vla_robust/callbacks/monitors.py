@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +17,7 @@ from vla_robust.control.replan import state_batch
 from vla_robust.errors import InputError
 from vla_robust.faults.numbers import real_number
 from vla_robust.policies import Policy, PolicyInfo
+from vla_robust.policies.noise import draw_noise
 
 SAMPLES = 32
 """STAC's chunks at each replan. Its authors draw 256 on PushT."""
@@ -71,10 +71,8 @@ class STACScores(Scores):
 
     def score(self, controller: Controller, replan: Replan) -> dict[str, float]:
         policy = replan.policy
-        noise = controller.rng("stac", replan.index).standard_normal(
-            (SAMPLES, *policy.noise_shape), np.float32
-        )
-        chunks, scores = policy.sample(replan.encoding, torch.from_numpy(noise)).float(), {}
+        noise = draw_noise(policy, SAMPLES, controller.rng("stac", replan.index))
+        chunks, scores = policy.sample(replan.encoding, noise).float(), {}
         if replan.leftover is not None:
             old = _leftover(controller, replan, self._chunks)
             self._running += float(squared_mmd(old, chunks[:, : old.shape[1]]))

@@ -19,6 +19,7 @@ from vla_robust.observation import Observation
 from vla_robust.policies import Policy, PolicyInfo
 from vla_robust.policies.compiling import weights_as_constants
 from vla_robust.policies.families import family_class
+from vla_robust.policies.noise import draw_noise
 
 TARGETS = ("leftover", "shuffled", "other_episode", "clean_input")
 
@@ -151,7 +152,7 @@ class SALT(Method):
         rng, losses = controller.rng("update", replan.index), []
         self._scales.applied = True
         for _ in range(self.steps):
-            noise = torch.from_numpy(rng.standard_normal((self.draws, *policy.noise_shape), np.float32))
+            noise = draw_noise(policy, self.draws, rng)
             time = policy.adaptation_times(torch.from_numpy(rng.random(self.draws, np.float32)))
             with torch.enable_grad(), weights_as_constants(policy):
                 loss = policy.cached_loss(replan.encoding, target[None], noise, time)

@@ -20,6 +20,7 @@ from vla_robust.errors import InputError
 from vla_robust.liveness import FROZEN, Liveness
 from vla_robust.observation import Observation
 from vla_robust.policies.base import Policy
+from vla_robust.policies.noise import draw_noise
 from vla_robust.policies.override import NO_OVERRIDE, Override
 from vla_robust.seeding import keyed_rng
 
@@ -202,9 +203,7 @@ class Controller:
 
     def _ask(self, observation: Observation, oracle: Oracle | None) -> Replan:
         policy, previous, index = self.policy, self.replan, self._replans
-        noise = torch.from_numpy(
-            self.rng("flow", index).standard_normal((1, *policy.noise_shape), np.float32)
-        )
+        noise = draw_noise(policy, 1, self.rng("flow", index))
         self._tell(oracle)
         for method in self.methods:
             observation = method.on_observation(self, observation)

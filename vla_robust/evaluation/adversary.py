@@ -16,7 +16,8 @@ from vla_robust.faults import Fault, FaultRun
 from vla_robust.faults.attacks import Pixels
 from vla_robust.observation import Observation
 from vla_robust.policies import Policy
-from vla_robust.policies.patching import Inputs, draw_noise, harm, optimise_patch
+from vla_robust.policies.noise import draw_noise
+from vla_robust.policies.patching import Inputs, harm, optimise_patch
 from vla_robust.seeding import keyed_rng
 
 PATCH_EPISODES = 10

@@ -10,14 +10,11 @@ from torch.nn import functional as F
 
 from vla_robust.faults.attacks import patch_place, patch_side
 from vla_robust.policies.base import Policy
+from vla_robust.policies.noise import draw_noise
 
 BATCH = 8
 Inputs = tuple[Mapping[str, Tensor], Tensor, Sequence[str]]
 """The arguments of `Policy.encode`."""
-
-
-def draw_noise(policy: Policy, count: int, rng: np.random.Generator) -> Tensor:
-    return torch.from_numpy(rng.standard_normal((count, *policy.noise_shape), np.float32))
 
 
 def harm(policy: Policy, attacked: Inputs, clean_chunks: Tensor, rng: np.random.Generator) -> Tensor:
