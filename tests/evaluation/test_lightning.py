@@ -57,7 +57,7 @@ def assert_adapted(rows, precision):
 def short_calibration(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
-        "vla_robust.evaluation.rollouts.CalibrationSettings", lambda: SimpleNamespace(episodes=3, seed=0)
+        "vla_robust.evaluation.nominal.CalibrationSettings", lambda: SimpleNamespace(episodes=3, seed=0)
     )
 
 

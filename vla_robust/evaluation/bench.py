@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vla_robust.control import Calibration, Calibrator, Controller
+from vla_robust.control import Calibration, Controller
 from vla_robust.control.calibration import needed_statistics
 from vla_robust.control.weak import check_weak_policy
 from vla_robust.envs.base import Env, EnvConfig
@@ -16,10 +16,10 @@ from vla_robust.envs.graphics import renderer_name, rendering_on
 from vla_robust.errors import SimulatorError
 from vla_robust.evaluation.adversary import find_patch
 from vla_robust.evaluation.batching import run_group, usable_batch
-from vla_robust.evaluation.nominal import calibrate_in
+from vla_robust.evaluation.nominal import default_calibration
 from vla_robust.evaluation.placement import render_gpu
 from vla_robust.evaluation.plan import Job
-from vla_robust.evaluation.settings import CalibrationSettings, EvaluationSettings
+from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.policies import Policy, PolicyInfo, load_policy
 from vla_robust.policies.compiling import INDUCTOR
 from vla_robust.reporting.runs import Row
@@ -67,9 +67,8 @@ class Bench:
             method.check_policy(policy, self.executed_steps)
         self._weak_policy(job)
         if job.calibration and not job.calibration.exists():
-            calibrator = Calibrator(policy, self.executed_steps, kinds, self.settings.precision == "bf16")
-            nominal = CalibrationSettings()
-            made = calibrate_in(self._started(), calibrator, nominal.episodes, nominal.seed, self.tick)
+            env = self._started()
+            made = default_calibration(env, policy, self.executed_steps, kinds, self._autocast, self.tick)
             made.save(job.calibration)
         calibration = self._controller(job).calibration
         if calibration:
@@ -79,8 +78,8 @@ class Bench:
         return calibration.describe() if calibration else None
 
     def optimise_patch(self, job: Job) -> np.ndarray:
-        policy, autocast = self._load(job.policy).policy, self.settings.precision == "bf16"
-        return find_patch(self._started(), policy, self.executed_steps, autocast, job.fault, self.tick)
+        policy = self._load(job.policy).policy
+        return find_patch(self._started(), policy, self.executed_steps, self._autocast, job.fault, self.tick)
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Row]]:
         """As `run_group`."""
@@ -96,6 +95,10 @@ class Bench:
         undo, self._simulator, self._started_with = self._started_with, None, None
         if undo:
             undo.close()
+
+    @property
+    def _autocast(self) -> bool:
+        return self.settings.precision == "bf16"
 
     def _started(self) -> Env:
         if self._simulator is None:
@@ -113,12 +116,11 @@ class Bench:
             if job.calibration not in calibrations:
                 calibrations[job.calibration] = Calibration.open(job.calibration, policy)
             calibration = calibrations[job.calibration]
-        autocast = self.settings.precision == "bf16"
         return Controller(
             policy,
             self.executed_steps,
             job.stack,
-            autocast,
+            self._autocast,
             calibration=calibration,
             weak_policy=weak,
             actuation=self._started().spec.actuation,

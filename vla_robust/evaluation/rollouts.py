@@ -12,7 +12,7 @@ from torch import distributed
 from torch.distributed.tensor import DTensor
 
 from vla_robust.callbacks.stacks import FROZEN, MethodEntry
-from vla_robust.control import Calibration, Calibrator, Controller
+from vla_robust.control import Calibration, Controller
 from vla_robust.control.calibration import needed_statistics
 from vla_robust.control.weak import check_weak_policy
 from vla_robust.envs.base import Env, EnvConfig
@@ -21,10 +21,10 @@ from vla_robust.envs.graphics import rendering_on
 from vla_robust.errors import InputError, unknown
 from vla_robust.evaluation.adversary import find_patch
 from vla_robust.evaluation.batching import run_group
-from vla_robust.evaluation.nominal import calibrate_in
+from vla_robust.evaluation.nominal import default_calibration
 from vla_robust.evaluation.placement import render_gpu
 from vla_robust.evaluation.plan import Episode, Job, make_conditions
-from vla_robust.evaluation.settings import CalibrationSettings, EvaluationSettings
+from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.faults import CLEAN, Fault, FaultEntry
 from vla_robust.policies import Policy, load_policy
 from vla_robust.policies.live import describe_live_policy
@@ -138,15 +138,14 @@ class Rollouts:
                     yield row | {"method": job.labels[1]} if row else next(rows)
 
     def _calibration(self, env: Env, policy: Policy, autocast: bool) -> Calibration | None:
-        conditions, nominal = self.conditions, CalibrationSettings()
+        conditions = self.conditions
         if not conditions.statistics:
             return None
         if conditions.settings.calibration is not None:
             calibration = Calibration.open(conditions.settings.calibration, policy)
             calibration.check_fps(env.spec.fps)
             return calibration
-        calibrator = Calibrator(policy, conditions.executed_steps, conditions.statistics, autocast)
-        return calibrate_in(env, calibrator, nominal.episodes, nominal.seed)
+        return default_calibration(env, policy, conditions.executed_steps, conditions.statistics, autocast)
 
     def _weak_policy(self, policy: Policy) -> Policy | None:
         info = self.conditions.weak_policy(describe_live_policy(policy))
