@@ -23,3 +23,8 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
 def some(names: Collection[str]) -> str:
     """The first few, for a message."""
     return ", ".join([*names][:3]) + (", ..." if len(names) > 3 else "")
+
+
+def first_line(error: Exception) -> str:
+    """A library's error, for a message."""
+    return f"{type(error).__name__}: {str(error).strip().partition('\n')[0]}"

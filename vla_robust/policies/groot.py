@@ -22,7 +22,7 @@ from scipy.special import betaincinv
 from torch import Tensor, nn
 from transformers.initialization import no_init_weights
 
-from vla_robust.errors import InputError
+from vla_robust.errors import InputError, first_line
 from vla_robust.policies.base import Encoding, Policy
 from vla_robust.policies.compiling import compilable
 from vla_robust.policies.contract import Contract
@@ -33,7 +33,6 @@ from vla_robust.policies.groot_model import build_groot, present_name
 from vla_robust.policies.override import NO_OVERRIDE, Override
 from vla_robust.policies.pipelines import find_step, load_processors
 from vla_robust.policies.processors import SavedProcessor
-from vla_robust.policies.sources import first_line
 from vla_robust.policies.taps import tapped
 from vla_robust.policies.weights import load_weights
 

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import torch
 
-from vla_robust.errors import InputError
+from vla_robust.errors import InputError, first_line
 from vla_robust.policies.base import Policy
 from vla_robust.policies.families import family_class
 from vla_robust.policies.info import describe_policy, read_config
 from vla_robust.policies.pipelines import load_processors
-from vla_robust.policies.sources import first_line
 
 
 def load_policy(

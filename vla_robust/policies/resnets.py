@@ -10,9 +10,8 @@ from einops import rearrange
 from lerobot.utils.constants import IMAGENET_STATS
 from torch import Tensor, nn
 
-from vla_robust.errors import InputError
+from vla_robust.errors import InputError, first_line
 from vla_robust.policies.base import Policy
-from vla_robust.policies.sources import first_line
 from vla_robust.policies.taps import tapped
 from vla_robust.policies.weights import load_weights
 from vla_robust.weight_files import uncompiled_name

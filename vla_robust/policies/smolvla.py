@@ -14,12 +14,11 @@ from lerobot.policies.smolvla.modeling_smolvla import SmolVLAPolicy
 from lerobot.utils.constants import OBS_LANGUAGE_ATTENTION_MASK, OBS_LANGUAGE_TOKENS
 from torch import Tensor, nn
 
-from vla_robust.errors import InputError
+from vla_robust.errors import InputError, first_line
 from vla_robust.policies.base import Policy
 from vla_robust.policies.compiling import compilable
 from vla_robust.policies.override import Override, camera_tokens
 from vla_robust.policies.prefix import Prefix
-from vla_robust.policies.sources import first_line
 from vla_robust.policies.taps import tapped
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from vla_robust.errors import InputError
+from vla_robust.errors import InputError, first_line
 
 DEFAULT_POLICY = "tabletop"
 CONFIG = "config.json"
@@ -60,10 +60,6 @@ def find_policy(source: str | Path | None) -> Path:
     if not (Path(folder) / CONFIG).is_file():
         raise _not_a_policy(Path(folder))
     return Path(folder)
-
-
-def first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition('\n')[0]}"
 
 
 def _not_a_policy(path: Path) -> InputError:

@@ -12,9 +12,9 @@ from lerobot.datasets import LeRobotDatasetMetadata
 from lerobot.datasets.utils import BackwardCompatibilityError
 from lerobot.utils.constants import ACTION, HF_LEROBOT_HOME, HF_LEROBOT_HUB_CACHE, OBS_STATE
 
-from vla_robust.errors import InputError
+from vla_robust.errors import InputError, first_line
 from vla_robust.files import read_json
-from vla_robust.policies.sources import first_line, hub_reference
+from vla_robust.policies.sources import hub_reference
 
 INFO = "meta/info.json"
 _AGAIN = "Copy, download or record the dataset again."
