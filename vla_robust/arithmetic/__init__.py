@@ -1,7 +1,8 @@
 """Weight arithmetic, tensor by tensor: DART, RETAIN, combined domain vectors and transplants."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from vla_robust.lazy import on_first_use
 
 if TYPE_CHECKING:
     from vla_robust.arithmetic.dart import domain_arithmetic
@@ -24,11 +25,7 @@ __all__ = [
     "transplant",
 ]
 
-_MODULES = {"domain_arithmetic": "dart", "MergeReport": "report"}
+_MODULES = dict.fromkeys(__all__, "merging") | {"domain_arithmetic": "dart", "MergeReport": "report"}
 
-
-def __getattr__(name: str) -> Any:
-    """Import on first use, so that reading `settings` loads no torch."""
-    if name in __all__:
-        return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'merging')}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# So that reading `settings` loads no torch.
+__getattr__ = on_first_use(__name__, _MODULES)

@@ -1,7 +1,8 @@
 """One interface over LeRobot policies: describe, load, start from scratch and export."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from vla_robust.lazy import on_first_use
 
 if TYPE_CHECKING:
     from vla_robust.policies.base import Encoding, Policy
@@ -32,9 +33,5 @@ _MODULES = {
     "new_policy": "scratch",
 }
 
-
-def __getattr__(name: str) -> Any:
-    """Import on first use: LeRobot takes seconds to load, and a mistyped path should not wait for it."""
-    if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# LeRobot takes seconds to load, and a mistyped path should not wait for it.
+__getattr__ = on_first_use(__name__, _MODULES)

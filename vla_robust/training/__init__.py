@@ -1,7 +1,8 @@
 """Training on LeRobot datasets: LightningModules, a data module, and a whole run in one call."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from vla_robust.lazy import on_first_use
 
 if TYPE_CHECKING:
     from vla_robust.training.blackout import Blackout, BlackoutModule
@@ -49,9 +50,5 @@ _MODULES = {
     "train": "run",
 }
 
-
-def __getattr__(name: str) -> Any:
-    """Import on first use, so that reading the settings loads no torch."""
-    if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# So that reading the settings loads no torch.
+__getattr__ = on_first_use(__name__, _MODULES)
