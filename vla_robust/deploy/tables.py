@@ -1,11 +1,9 @@
 """What `export` and `dry_run` print."""
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -13,9 +11,8 @@ from vla_robust.deploy.folder import Export
 from vla_robust.deploy.motion import POSITION
 from vla_robust.deploy.robot import SPEED
 from vla_robust.faults import CLEAN
-from vla_robust.reporting.formats import MISSING, number, one_line, significant
-
-_LOG_WIDTH = 120
+from vla_robust.reporting.formats import MISSING, milliseconds, number, one_line, significant
+from vla_robust.reporting.terminal import table_console
 
 
 def print_export(export: Export) -> None:
@@ -92,14 +89,14 @@ def print_dry_run(summary: Mapping[str, Any]) -> None:
                 label,
                 number(figures["holds"]["share"]),
                 number(figures["limited_share"]),
-                *(_milliseconds(figures["latency"][name]) for name in ("replan_median", "longest")),
+                *(milliseconds(figures["latency"][name]) for name in ("replan_median", "longest")),
                 number(figures["latency"]["late_share"]),
                 f"× {figures['latency']['slowdown']:.2f}",
             ]
             for label, figures in faults.items()
         ),
         f"Shares are of steps. A late step outlasts the control period of "
-        f"{_milliseconds(clean['latency']['period'])} ms. "
+        f"{milliseconds(clean['latency']['period'])} ms. "
         f"Device: {summary['device']}. Threads: {summary['threads']}.",
     )
     if reasons := clean["holds"]["reasons"]:
@@ -110,15 +107,11 @@ def _change(entry: Mapping[str, float] | None) -> str:
     return MISSING if entry is None else f"{significant(entry['mean'], 2)} ({significant(entry['max'], 2)})"
 
 
-def _milliseconds(seconds: float | None) -> str:
-    return MISSING if seconds is None else f"{1000 * seconds:.1f}"
-
-
 def _print(titles: Sequence[str], rows: Iterable[Sequence[str]], note: str = "") -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for title in titles:
         table.add_column(Text(one_line(title)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(one_line(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else _LOG_WIDTH).print(table)
+    table_console().print(table)
     print(f"{note}\n" if note else "")

@@ -19,6 +19,10 @@ def significant(value: float | None, digits: int) -> str:
     return MISSING if value is None else f"{value:z#.{digits}g}".rstrip(".")
 
 
+def milliseconds(seconds: float | None) -> str:
+    return MISSING if seconds is None else f"{1000 * seconds:.1f}"
+
+
 def interval(entry: Mapping[str, Any], share: bool = True, sign: str = "") -> str:
     return f"[{number(entry['low'], share, sign)}, {number(entry['high'], share, sign)}]"
 

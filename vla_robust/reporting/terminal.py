@@ -16,9 +16,14 @@ _LOG_WIDTH = 120
 _STYLES = {"better": "green", "worse": "red", "unclear": ""}
 
 
+def table_console() -> Console:
+    """A log file has no width, and Rich would fold a table to 80 columns there."""
+    return Console(width=None if sys.stdout.isatty() else _LOG_WIDTH)
+
+
 def print_summary(summary: Mapping[str, Any], console: Console | None = None) -> None:
     """Success for each fault and arm, with its gain on the baseline; for a single arm, the fault's cost."""
-    console = console or Console(width=None if sys.stdout.isatty() else _LOG_WIDTH)
+    console = console or table_console()
     several = len(summary["arms"]) > 1
     changes = {(entry["arm"], entry["fault"]): entry for entry in summary["gains" if several else "costs"]}
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)

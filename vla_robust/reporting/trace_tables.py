@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from vla_robust.reporting.formats import MISSING, fault_of, number, p_value, significant
+from vla_robust.reporting.formats import MISSING, fault_of, milliseconds, number, p_value, significant
 from vla_robust.reporting.table_files import Table
 
 _Entry = Mapping[str, Any]
@@ -139,7 +139,7 @@ def _size(key: str, digits: int = 3) -> Callable[[_Entry], str]:
 
 
 def _milliseconds(key: str) -> Callable[[_Entry], str]:
-    return lambda entry: MISSING if entry[key] is None else f"{1000 * entry[key]:.1f}"
+    return lambda entry: milliseconds(entry[key])
 
 
 def _rate(prefix: str) -> Callable[[_Entry], str]:
