@@ -12,10 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from lerobot.configs import FeatureType, PolicyFeature
-from lerobot.policies import make_pre_post_processors
-from lerobot.policies.smolvla.configuration_smolvla import SmolVLAConfig
-from lerobot.policies.smolvla.modeling_smolvla import SmolVLAPolicy
+from replan import build_smolvla
 
 from vla_robust.callbacks import Anchor
 from vla_robust.callbacks.anchor import CleanFrames
@@ -28,9 +25,8 @@ from vla_robust.faults.corruptions import CORRUPTIONS
 from vla_robust.observation import ROLES
 from vla_robust.policies import load_policy
 from vla_robust.policies.digest import weights_digest
-from vla_robust.policies.live import find_live_policy
 
-EXECUTED, SIZE, SEVERITY, NOMINAL_EPISODES = 8, 256, 5, 20
+EXECUTED, SEVERITY, NOMINAL_EPISODES = 8, 5, 20
 
 
 class Witness(Method):
@@ -49,21 +45,6 @@ class TimedAnchor(Anchor):
         observation = super().on_observation(controller, observation)
         self.seconds += time.perf_counter() - started
         return observation
-
-
-def build_smolvla(device):
-    inputs = {
-        f"observation.images.{role}": PolicyFeature(FeatureType.VISUAL, (3, SIZE, SIZE)) for role in ROLES
-    }
-    inputs["observation.state"] = PolicyFeature(FeatureType.STATE, (8,))
-    outputs = {"action": PolicyFeature(FeatureType.ACTION, (7,))}
-    config = SmolVLAConfig(
-        input_features=inputs, output_features=outputs, device=device, load_vlm_weights=True
-    )
-    widths = {"observation.state": 8, "action": 7}
-    stats = {key: {"mean": torch.zeros(width), "std": torch.ones(width)} for key, width in widths.items()}
-    model = SmolVLAPolicy(config).float().to(device).eval()
-    return find_live_policy(model, make_pre_post_processors(config, dataset_stats=stats))
 
 
 def record(driver, count, nominal):
@@ -144,7 +125,7 @@ def main():
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    smolvla, driver = build_smolvla(options.device), load_policy("libero_object")
+    smolvla, driver = build_smolvla(options.device, pretrained_backbone=True), load_policy("libero_object")
     calibration, episodes = record(driver, options.episodes, options.nominal)
     print_distances(smolvla, driver, calibration, episodes)
     print_cost(smolvla, calibration, episodes[0])

@@ -73,7 +73,8 @@ def save_backbone(folder, tiny):
     ).save_pretrained(folder)
 
 
-def build(device, tiny):
+def build_smolvla(device, *, pretrained_backbone, **settings):
+    """For LIBERO's frames, state and actions, with an untrained expert. `settings` go to its config."""
     inputs = {
         f"observation.images.{role}": PolicyFeature(FeatureType.VISUAL, (3, SIZE, SIZE)) for role in ROLES
     }
@@ -81,14 +82,16 @@ def build(device, tiny):
     outputs = {"action": PolicyFeature(FeatureType.ACTION, (7,))}
     widths = {"observation.state": 8, "action": 7}
     stats = {key: {"mean": torch.zeros(width), "std": torch.ones(width)} for key, width in widths.items()}
+    config = SmolVLAConfig(input_features=inputs, output_features=outputs, device=device, **settings)
+    model = SmolVLA.build(config, pretrained_backbone=pretrained_backbone).float().to(device).eval()
+    return find_live_policy(model, make_pre_post_processors(config, dataset_stats=stats))
+
+
+def build(device, tiny):
+    resizing = {"resize_imgs_with_padding": (64, 64)} if tiny else {}
     with tempfile.TemporaryDirectory() as folder:
         save_backbone(folder, tiny)
-        config = SmolVLAConfig(
-            input_features=inputs, output_features=outputs, device=device, vlm_model_name=folder
-        )
-        config.resize_imgs_with_padding = (64, 64) if tiny else config.resize_imgs_with_padding
-        model = SmolVLA.build(config, pretrained_backbone=False).float().to(device).eval()
-        return find_live_policy(model, make_pre_post_processors(config, dataset_stats=stats))
+        return build_smolvla(device, pretrained_backbone=False, vlm_model_name=folder, **resizing)
 
 
 def gate_that_never_opens(policy):
