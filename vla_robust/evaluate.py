@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 from vla_robust.cli.launch import launch, output_folder
 from vla_robust.cli.schemas import EvaluateConfig
+from vla_robust.cli.sweeps import in_sweep, was_submitted
 from vla_robust.errors import InputError
 
 
@@ -28,6 +29,11 @@ def main(config: EvaluateConfig) -> None:
     conditions = make_conditions(config.env, config.methods, config.faults, config)
     output = output_folder(config, "evaluate")
     ranks = find_ranks()
+    if ranks.size > 1 and in_sweep() and not was_submitted():
+        raise InputError(
+            "The ranks of one job connect only once, so they cannot run a sweep. Start a job for each "
+            "run, or give -m a launcher: hydra/launcher=submitit_slurm."
+        )
     # The ranks exchange only a few objects, so they need no GPU to connect.
     with _ending_on_sigterm(), ranks.connected("cpu"):
         summary = evaluate(conditions, policies, output, config.cameras, ranks)

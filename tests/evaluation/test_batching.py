@@ -8,7 +8,6 @@ import torch
 from vla_robust.callbacks import Hold, TemporalEnsemble
 from vla_robust.control import Controller, Method
 from vla_robust.control.hooks import all_batchable
-from vla_robust.envs.base import Env
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.evaluation.batching import group_jobs, run_group, usable_batch
 from vla_robust.evaluation.plan import Episode, Job
@@ -122,9 +121,9 @@ def test_a_subclass_is_not_batchable_until_it_says_so():
 
 
 def test_only_a_simulator_that_saves_and_a_policy_that_keeps_samples_apart_are_batched(tabletop, policy):
-    forgetful = type("Forgetful", (type(tabletop),), {"save": Env.save, "__init__": lambda self: None})()
+    subclass = type("Subclass", (type(tabletop),), {"__init__": lambda self: None})()
     assert usable_batch(8, tabletop, policy) == 8
-    assert usable_batch(8, forgetful, policy) == usable_batch(8, tabletop, family_class("diffusion")) == 1
+    assert usable_batch(8, subclass, policy) == usable_batch(8, tabletop, family_class("diffusion")) == 1
 
 
 def test_a_replan_is_prepared_once_and_only_when_it_is_due(tabletop, policy):

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -93,6 +95,14 @@ def test_a_job_that_lost_a_rank_resumes_with_more_ranks_than_episodes(alone, tmp
     assert read_rows(tmp_path / "run") == alone
 
 
+@pytest.mark.slow
+def test_the_real_torchrun_shares_a_run(alone, tmp_path):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "vla_robust.evaluate"]
+    subprocess.run([*launcher, *RUN], cwd=tmp_path, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, check=True)
+    assert read_rows(tmp_path / "run") == alone
+
+
 def another_folder(rank):
     Path(str(rank)).mkdir()
     os.chdir(str(rank))
@@ -102,4 +112,6 @@ def another_folder(rank):
 def test_ranks_that_would_not_make_one_run_are_refused(tmp_path):
     for printed in run_job("evaluate", *RUN, cwd=tmp_path, prepare=[another_folder], status=2):
         assert "would not make one run: output" in printed
-    assert not list(tmp_path.glob("*/run"))
+    for printed in run_job("evaluate", "-m", "seed=0,1", *RUN, cwd=tmp_path, status=2):
+        assert "cannot run a sweep" in printed
+    assert not list(tmp_path.rglob("run"))

@@ -16,7 +16,7 @@ from vla_robust.control import Controller, Replan
 from vla_robust.control.controller import LATENCY
 from vla_robust.control.replan import policy_inputs
 from vla_robust.envs.base import Env
-from vla_robust.evaluation.branches import Branches
+from vla_robust.evaluation.branches import Branches, saves
 from vla_robust.evaluation.episode import play
 from vla_robust.evaluation.plan import Job
 from vla_robust.evaluation.settings import EvaluationSettings
@@ -49,7 +49,7 @@ def group_jobs(jobs: Sequence[Job], batch: int, most: int) -> Iterator[list[Job]
 
 def usable_batch(batch: int, env: Env, policy: Policy) -> int:
     """A simulator that cannot save would replay an episode from its start at every replan."""
-    return batch if policy.batchable and type(env).save is not Env.save else 1
+    return batch if policy.batchable and saves(env) else 1
 
 
 def run_group(

@@ -36,11 +36,17 @@ class Moment:
     success: bool = False
 
 
+def saves(env: Env) -> bool:
+    """By its class's own word: a subclass may keep state that the `save` which it inherits would miss."""
+    return "save" in vars(type(env))
+
+
 class Branches:
     """Relies on the promise of `Env`: an episode depends on its start and its actions alone."""
 
     def __init__(self, env: Env) -> None:
         self.spec, self._env = env.spec, env
+        self._save = env.save if saves(env) else lambda: None
         self._starts: dict[Start, Moment] = {}
         self._steps: dict[tuple[Moment, bytes, bool, SceneShift], Moment] = {}
         self._now: Moment | None = None
@@ -50,7 +56,7 @@ class Branches:
             with simulating():
                 observation = self._env.reset(*start).copy()
                 probe = self._env.probe
-                self._now = Moment(start, probe.constants, probe.state_hash, observation, self._env.save())
+                self._now = Moment(start, probe.constants, probe.state_hash, observation, self._save())
             self._starts[start] = self._now
         return self._starts[start]
 
@@ -64,7 +70,7 @@ class Branches:
             observation = env.step(action, render, shift).copy()
             self._now = Moment(
                 *(moment.start, moment.constants, moment.state_hash, observation),
-                saved=env.save() if render else None,  # Episodes part, and wait for a batch, at replans.
+                saved=self._save() if render else None,  # Episodes part, and wait for a batch, at replans.
                 before=moment,
                 action=action.copy(),
                 reading=env.probe.read(),
