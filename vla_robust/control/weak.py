@@ -12,7 +12,7 @@ from vla_robust.policies.sources import find_policy
 _SHIPPED = {"pocket": "tabletop_early"}
 """By family. It fits the shipped `tabletop` and its fine-tunes, and is refused for any other policy."""
 _ADVICE = (
-    "Set `weak_policy` to an early checkpoint of the same training (docs/adaptation.md has the command), "
+    "Set `weak_policy` to an early checkpoint of the same training (docs/methods.md has the command), "
     "or use the method `bid_no_weak`."
 )
 NO_WEAK_POLICY = f"The method needs a weak policy. {_ADVICE}"
