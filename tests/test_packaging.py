@@ -1,24 +1,14 @@
 """The package as others install it, run outside the checkout."""
 
 import os
-import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from tests.commands import command_line, read_rows
-
-ROOT = Path(__file__).parents[1]
-SHIPPED = {
-    "vla_robust": "vla_robust",
-    "recipes": "vla_robust/recipe_yaml",
-    "presets": "vla_robust/preset_yaml",
-    "callbacks": "vla_robust/callbacks_yaml",
-    "checkpoints": "vla_robust/shipped",
-}
+from tests.wheels import ROOT, SHIPPED, build_wheel
 
 
 def source_files(folder):
@@ -27,16 +17,7 @@ def source_files(folder):
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    """Built from the source distribution, so that a file missing from either shows."""
-    source = tmp_path_factory.mktemp("source")
-    for folder in SHIPPED:
-        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
-    subprocess.run(
-        [sys.executable, "-m", "build", "--no-isolation"], cwd=source, check=True, capture_output=True
-    )
-    return next(source.glob("dist/*.whl"))
+    return build_wheel(tmp_path_factory.mktemp("source"))
 
 
 def test_the_wheel_holds_the_package_and_the_root_folders_and_nothing_else(wheel):

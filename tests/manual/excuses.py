@@ -1,0 +1,42 @@
+"""What the manual shows and the walk through it does not run, each with its reason."""
+
+import re
+
+NOT_RUN = {
+    r"^pip install '": "Download: the dependencies.",
+    r"^apt-get ": "Download: system packages.",
+    r"scratch\.family=smolvla": (
+        "Download: SmolVLM2. See test_a_full_size_smolvla_trains_and_runs_in_evaluate_and_lerobot_eval."
+    ),
+    r"GR00T-N1\.7": (
+        "Download: NVIDIA's checkpoint. "
+        "See test_a_checkpoint_in_nvidias_format_becomes_a_policy_with_its_own_statistics."
+    ),
+    r"benchmarks/anchor_smolvla\.py": "Download: SmolVLM2.",
+    r"^lerobot-rollout .*so101_follower": "Hardware. The walk rolls the joint export out on a simulated arm.",
+    r"^pytest|^\.ci/run": "It is this suite.",
+    r"benchmarks/(dart|merge)\.py": "A measurement that has no small size.",
+    r"benchmarks/(anchor|evaluation|memory|training)\.py": (
+        "A measurement whose many processes take a minute or more at its smallest size."
+    ),
+}
+LAUNCHERS = {
+    r"^torchrun( --\S+)* ": ("python ", "See test_the_real_torchrun_starts_a_job."),
+    r"^srun( --\S+)* ": ("", "Slurm. See test_rank_zero_alone_records_and_evaluates."),
+    r" hydra[/.]launcher\S+": (
+        "",
+        "Slurm. See test_submitted_evaluations_get_their_own_folders_and_the_rows_of_a_plain_command.",
+    ),
+}
+"""The command runs in one process, with this in the place of its launcher."""
+
+
+def excuse(step):
+    return next((reason for pattern, reason in NOT_RUN.items() if re.search(pattern, step.text)), None)
+
+
+def without_launcher(step):
+    text = step.text
+    for pattern, (replacement, _) in LAUNCHERS.items():
+        text = re.sub(pattern, replacement, text)
+    return step._replace(text=text)
