@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 from lerobot.datasets import LeRobotDataset
 
 from tests.commands import snapshot
-from vla_robust.envs import recording
+from vla_robust.envs import graphics, recording
 from vla_robust.envs.demonstrations import demonstrate
 from vla_robust.envs.recording import Recording, cached_demonstrations, record
 from vla_robust.envs.tabletop.config import TabletopConfig
@@ -85,3 +86,16 @@ def test_a_shift_changes_the_scene_frames_of_a_demonstration_and_nothing_else(fo
     names = ("observation.images.scene", "observation.images.wrist", "observation.state", "action")
     assert [name for name in names if before[name] != after[name]] == ["observation.images.scene"]
     assert LeRobotDataset("local/test", moved)[0]["task"] == "put the red cube on the tray"
+
+
+def test_demonstrations_are_rendered_on_a_gpu_that_the_process_may_use(tmp_path, monkeypatch):
+    def build(self):
+        raise LookupError(f"EGL device {os.environ.get(graphics.EGL_DEVICE)}")
+
+    monkeypatch.setenv("MUJOCO_GL", "egl")
+    monkeypatch.delenv(graphics.EGL_DEVICE, raising=False)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr(graphics, "cuda_indices", lambda: [None, None, None, 0])
+    monkeypatch.setattr(TabletopConfig, "build", build)
+    with pytest.raises(LookupError, match="EGL device 3"):
+        record(ENV, THREE, tmp_path)

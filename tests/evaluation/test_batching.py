@@ -1,5 +1,7 @@
 """Sharing steps and policy calls changes no row."""
 
+from dataclasses import replace
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -10,9 +12,10 @@ from vla_robust.control import Controller, Method
 from vla_robust.control.hooks import all_batchable
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.evaluation.batching import group_jobs, run_group, usable_batch
-from vla_robust.evaluation.plan import Episode, Job
+from vla_robust.evaluation.plan import Episode, Job, make_conditions
 from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.faults import make_faults
+from vla_robust.files import MANIFEST, write_json
 from vla_robust.policies import load_policy
 from vla_robust.policies.families import family_class
 
@@ -94,7 +97,7 @@ def test_episodes_that_run_together_equal_those_that_run_alone(run, tabletop, sa
 def test_the_stretch_before_the_onset_is_computed_once(run, tabletop, policy):
     jobs = make_jobs([(), (Hold(),)], ["fog@replan:4", "lights_off@replan:4"])
     with (
-        patch.object(tabletop, "step", wraps=tabletop.step) as step,
+        patch.object(type(tabletop), "step", autospec=True, side_effect=type(tabletop).step) as step,
         patch.object(policy, "sample", wraps=policy.sample) as sample,
     ):
         rows = run(jobs, timed=True)
@@ -124,6 +127,29 @@ def test_only_a_simulator_that_saves_and_a_policy_that_keeps_samples_apart_are_b
     subclass = type("Subclass", (type(tabletop),), {"__init__": lambda self: None})()
     assert usable_batch(8, tabletop, policy) == 8
     assert usable_batch(8, subclass, policy) == usable_batch(8, tabletop, family_class("diffusion")) == 1
+    for name in ("reset", "step"):
+        with patch.object(tabletop, name):
+            assert usable_batch(8, tabletop, policy) == 1
+
+
+def gpu_batch(output, methods=("frozen", "hold"), faults=("clean",), family="pocket", **settings):
+    """The batch of such a run on a GPU, and what its manifest says of it."""
+    conditions = make_conditions(TabletopConfig(), methods, faults, EvaluationSettings(**settings))
+    settled = replace(conditions, device="cuda").with_batch([SimpleNamespace(family=family)], output)
+    return settled.batch, settled.describe().get("batch")
+
+
+def test_a_gpu_batches_by_default_only_if_it_can_batch_every_episode(tmp_path):
+    assert gpu_batch(tmp_path) == (8, 8)
+    for apart in ({"methods": ["frozen", "salt"]}, {"faults": ["clean", "pgd"]}, {"family": "diffusion"}):
+        assert gpu_batch(tmp_path, **apart) == (1, None)
+        assert gpu_batch(tmp_path, **apart, batch=4) == (4, 4)
+
+
+@pytest.mark.parametrize(("stored", "expected"), [({}, (1, None)), ({"batch": 4}, (4, 4))])
+def test_a_run_resumes_at_the_batch_that_it_began_with(tmp_path, stored, expected):
+    write_json(tmp_path / MANIFEST, {"settings": stored})
+    assert gpu_batch(tmp_path) == gpu_batch(tmp_path, batch=expected[0]) == expected
 
 
 def test_a_replan_is_prepared_once_and_only_when_it_is_due(tabletop, policy):

@@ -1,15 +1,26 @@
 """The choice of workers and devices, for machines that are only described."""
 
-import pytest
+from dataclasses import replace
+from types import SimpleNamespace
 
+import pytest
+import torch
+
+from vla_robust.envs.graphics import render_gpu
+from vla_robust.envs.tabletop.config import TabletopConfig
+from vla_robust.evaluation import runner
 from vla_robust.evaluation.placement import (
     Machine,
     cgroup_limits,
     default_threads,
     default_workers,
     share_gpus,
+    survey,
     worker_devices,
 )
+from vla_robust.evaluation.plan import make_conditions
+from vla_robust.evaluation.settings import EvaluationSettings
+from vla_robust.ranks import ALONE
 
 GB = 1e9
 POCKET, SMOLVLA, GROOT = 2e6, 0.9 * GB, 12 * GB
@@ -43,8 +54,32 @@ def test_only_a_large_policy_on_the_cpu_gets_several_threads(monkeypatch):
 def test_workers_take_turns_over_their_ranks_gpus():
     assert [list(share_gpus(4, rank, 2)) for rank in range(2)] == [[0, 2], [1, 3]]
     assert [list(share_gpus(2, rank, 4)) for rank in range(4)] == [[0], [1], [0], [1]]
-    assert worker_devices(Machine(8, GB, {1: GB, 3: GB}), "cuda", 3) == ["cuda:1", "cuda:3", "cuda:1"]
-    assert worker_devices(Machine(8, GB, {}), "cpu", 2) == ["cpu", "cpu"]
+    assert worker_devices(Machine(8, GB, {1: GB, 3: GB}), "cuda", POCKET, 3) == ["cuda:1", "cuda:3", "cuda:1"]
+    assert worker_devices(Machine(8, GB, {}), "cpu", POCKET, 2) == ["cpu", "cpu"]
+
+
+def test_a_full_gpu_gets_no_worker_and_a_busy_one_limits_no_other(monkeypatch):
+    def free(index):
+        if index == 0:
+            raise RuntimeError("CUDA error: out of memory")
+        return {1: GB, 2: 6 * GB, 3: 20 * GB}[index], 80 * GB
+
+    monkeypatch.setattr(torch.cuda, "mem_get_info", free)
+    machine = Machine(64, 512 * GB, survey(range(4), ALONE).gpus)
+    assert default_workers(machine, GB, SMOLVLA, 1, 1000) == 4
+    assert worker_devices(machine, "cuda", SMOLVLA, 4) == ["cuda:2", "cuda:3", "cuda:3", "cuda:3"]
+    assert worker_devices(machine, "cuda", GROOT, 2) == ["cuda:3", "cuda:3"]
+
+
+def test_a_run_without_workers_stays_on_the_current_gpu_and_asks_no_other(monkeypatch):
+    conditions = make_conditions(TabletopConfig(), ["frozen"], ["clean"], EvaluationSettings(workers=0))
+    for name, answer in {"is_available": True, "device_count": 4, "current_device": 2}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda answer=answer: answer)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", pytest.fail)
+    monkeypatch.setattr(runner, "Pool", lambda bench, devices: (bench.device, devices))
+    policies = [SimpleNamespace(weight_bytes=POCKET)]
+    assert runner._pool(replace(conditions, device="cuda"), policies, 100, ALONE) == ("cuda", [])
+    assert [render_gpu(device) for device in ("cuda", "cuda:1", "cpu")] == [2, 1, 0]
 
 
 @pytest.mark.parametrize(

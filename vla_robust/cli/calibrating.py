@@ -10,6 +10,7 @@ from vla_robust.callbacks.stacks import make_stacks
 from vla_robust.cli.schemas import CalibrateConfig
 from vla_robust.control import Calibration, Calibrator
 from vla_robust.control.calibration import CALIBRATION, FORMAT, needed_statistics
+from vla_robust.envs.graphics import render_gpu, rendering_on
 from vla_robust.errors import InputError
 from vla_robust.evaluation.bench import load_for_run
 from vla_robust.evaluation.nominal import calibrate_in
@@ -52,7 +53,7 @@ def run_calibration(config: CalibrateConfig, output: Path) -> None:
             print(f"Calibrating on {config.data or spec.name}, for executed_steps={executed_steps}.")
             with tqdm(unit="step" if dataset is None else "replan", mininterval=2) as bar:
                 if dataset is None:
-                    with config.env.build() as env:
+                    with rendering_on(render_gpu(device)), config.env.build() as env:
                         made = calibrate_in(env, calibrator, config.episodes, config.seed, bar.update)
                 else:
                     data = Demonstrations(dataset, policy, cameras=config.data_cameras, memory_gb=0)

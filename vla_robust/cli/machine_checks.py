@@ -14,6 +14,7 @@ import numpy as np
 from packaging.requirements import Requirement
 from PIL import Image
 
+from vla_robust.envs.graphics import render_gpu, rendering_on
 from vla_robust.envs.libero.config import LiberoConfig
 from vla_robust.envs.libero.installation import FETCH_MESHES, MESH_FOLDERS
 from vla_robust.errors import InputError
@@ -130,7 +131,7 @@ def libero_frame(required: bool) -> Finding:
     meshes = next(filter(Path.exists, folders), Path("~/.cache/libero/assets").expanduser())
     if not all((meshes / name).is_dir() for name in MESH_FOLDERS):
         return Finding(absent, f"Its meshes are not in {meshes}. Fetch them with: {FETCH_MESHES}")
-    with LiberoConfig("libero_object", [8], image_size=256).build() as env:
+    with rendering_on(render_gpu()), LiberoConfig("libero_object", [8], image_size=256).build() as env:
         return compare_frame(env.reset(env.spec.tasks[0].name, 0, 0).frames[SCENE])
 
 

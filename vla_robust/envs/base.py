@@ -91,7 +91,8 @@ class Env(ABC):
         """What `restore` needs to come back to this step, also after other episodes of the same task.
 
         None means that it cannot. Episodes that begin alike then replay their actions, without rendering.
-        A subclass may have more state, so an evaluation uses `save` only if the class itself defines it.
+        A subclass may have more state, so an evaluation uses `save` only if the class itself defines it,
+        and neither `reset` nor `step` has been replaced on the instance.
         """
         return None
 

@@ -5,6 +5,10 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import torch
 
 EGL_DEVICE = "MUJOCO_EGL_DEVICE_ID"
 _EGL_CUDA_DEVICE_NV = 0x323A
@@ -19,6 +23,16 @@ def renderer_name() -> str:
     from OpenGL import GL
 
     return GL.glGetString(GL.GL_RENDERER).decode()
+
+
+def render_gpu(device: "str | torch.device" = "cpu") -> int | None:
+    """The policy's own GPU, or without a policy on one the first that this process may use."""
+    import torch
+
+    if not torch.cuda.is_available():
+        return None
+    device = torch.device(device)
+    return torch.cuda.current_device() if device == torch.device("cuda") else device.index or 0
 
 
 @contextmanager

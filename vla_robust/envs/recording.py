@@ -21,6 +21,7 @@ from tqdm import tqdm
 
 from vla_robust.envs.base import EnvConfig, EnvSpec
 from vla_robust.envs.demonstrations import Demonstration, demonstrate
+from vla_robust.envs.graphics import render_gpu, rendering_on
 from vla_robust.errors import InputError, unknown
 from vla_robust.files import cache_folder, claim
 from vla_robust.observation import ACTION, STATE
@@ -77,7 +78,7 @@ def record(
         features = _features(spec, recording.stored_size or spec.image_size)
         paths = [output / _data_path(index) for index in range(recording.episodes)]
         first_frame = 0
-        with env.build() as simulator:
+        with rendering_on(render_gpu()), env.build() as simulator:
             for index, path in enumerate(
                 tqdm(paths, "Recording demonstrations", mininterval=5, unit="episode")
             ):

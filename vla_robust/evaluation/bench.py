@@ -12,12 +12,11 @@ from vla_robust.control import Calibration, Controller
 from vla_robust.control.calibration import needed_statistics
 from vla_robust.control.weak import check_weak_policy
 from vla_robust.envs.base import Env, EnvConfig
-from vla_robust.envs.graphics import renderer_name, rendering_on
+from vla_robust.envs.graphics import render_gpu, renderer_name, rendering_on
 from vla_robust.errors import SimulatorError
 from vla_robust.evaluation.adversary import find_patch
 from vla_robust.evaluation.batching import run_group, usable_batch
 from vla_robust.evaluation.nominal import default_calibration
-from vla_robust.evaluation.placement import render_gpu
 from vla_robust.evaluation.plan import Job
 from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.policies import Policy, PolicyInfo, load_policy

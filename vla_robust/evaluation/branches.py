@@ -37,8 +37,8 @@ class Moment:
 
 
 def saves(env: Env) -> bool:
-    """By its class's own word: a subclass may keep state that the `save` which it inherits would miss."""
-    return "save" in vars(type(env))
+    """By its class's own word: a subclass, or a wrapped `step`, may keep state that `save` would miss."""
+    return "save" in vars(type(env)) and vars(env).keys().isdisjoint(("reset", "step"))
 
 
 class Branches:

@@ -47,15 +47,21 @@ def default_workers(
         MOST_WORKERS,
     ]
     if machine.gpus:
-        fitting = min(machine.gpus.values()) // (CUDA_MEMORY + COPIES * weight_bytes)
-        limits.append(len(machine.gpus) * min(max(1, fitting), MOST_PER_GPU))
+        limits.append(len(_places(machine.gpus, weight_bytes)))
     return max(1, int(min(limits)))
 
 
-def worker_devices(machine: Machine, device: str, workers: int) -> list[str]:
-    """The GPUs take turns."""
-    devices = [f"cuda:{index}" for index in machine.gpus] or [device]
+def worker_devices(machine: Machine, device: str, weight_bytes: float, workers: int) -> list[str]:
+    devices = _places(machine.gpus, weight_bytes) if machine.gpus else [device]
     return [devices[number % len(devices)] for number in range(workers)]
+
+
+def _places(gpus: Mapping[int, float], weight_bytes: float) -> list[str]:
+    """A device for each worker that fits. The GPUs take turns, each until it is full."""
+    # The estimate is generous, so where it fits no GPU, those that are about the freest get a worker each.
+    need, most = CUDA_MEMORY + COPIES * weight_bytes, max(gpus.values())
+    room = {index: free // need if most >= need else free >= 0.9 * most for index, free in gpus.items()}
+    return [f"cuda:{index}" for turn in range(MOST_PER_GPU) for index in gpus if turn < room[index]]
 
 
 def share_gpus(count: int, local_rank: int, per_node: int) -> Sequence[int]:
@@ -63,22 +69,27 @@ def share_gpus(count: int, local_rank: int, per_node: int) -> Sequence[int]:
     return range(local_rank % count, count, per_node)
 
 
-def survey(device: str, ranks: Ranks) -> Machine:
+def rank_gpus(device: str, ranks: Ranks) -> Sequence[int]:
+    """The CUDA indices that `device` stands for on this rank."""
+    chosen = torch.device(device)
+    if chosen.type != "cuda":
+        return []
+    if chosen.index is not None:
+        return [chosen.index]
+    local_rank = ranks.cluster.local_rank() if ranks.cluster else 0
+    return share_gpus(torch.cuda.device_count(), local_rank, ranks.per_node)
+
+
+def survey(gpus: Sequence[int], ranks: Ranks) -> Machine:
     """Every rank calls it. Slurm gives each its own cores, and under torchrun they all have the same."""
-    cores, chosen = _cores(), torch.device(device)
+    cores = _cores()
     sharing = ranks.gather((socket.gethostname(), cores)).count((socket.gethostname(), cores))
-    gpus: Sequence[int] = []
-    if chosen.type == "cuda" and chosen.index is not None:
-        gpus = [chosen.index]
-    elif chosen.type == "cuda":
-        local_rank = ranks.cluster.local_rank() if ranks.cluster else 0
-        gpus = share_gpus(torch.cuda.device_count(), local_rank, ranks.per_node)
     cpu_limit, memory_limit = cgroup_limits()
     memory = min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_limit)
     return Machine(
         max(1, int(min(len(cores) / sharing, cpu_limit / ranks.per_node))),
         memory / ranks.per_node,
-        {index: torch.cuda.mem_get_info(index)[0] for index in gpus},
+        {index: _free_bytes(index) for index in gpus},
     )
 
 
@@ -99,9 +110,11 @@ def cgroup_limits(root: Path = Path("/")) -> tuple[float, float]:
     return cores, memory
 
 
-def render_gpu(device: str | torch.device) -> int | None:
-    """The policy's own GPU, or for a policy on the CPU the first that this process may use."""
-    return (torch.device(device).index or 0) if torch.cuda.is_available() else None
+def _free_bytes(gpu: int) -> int:
+    try:
+        return torch.cuda.mem_get_info(gpu)[0]
+    except RuntimeError:  # Asking opens a context, for which a full GPU has no room.
+        return 0
 
 
 def _cores() -> set[int]:

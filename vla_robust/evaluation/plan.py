@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from vla_robust.envs.base import EnvConfig, EnvSpec, Task
 from vla_robust.errors import InputError
 from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.faults import Fault, FaultEntry, make_faults
+from vla_robust.files import MANIFEST, read_json
 from vla_robust.policies import PolicyInfo, check_compatible, describe_policy
 from vla_robust.policies.families import family_class
 from vla_robust.policies.loading import check_device
@@ -78,7 +80,23 @@ class Conditions:
 
     @property
     def batch(self) -> int:
-        return self.settings.batch or (GPU_BATCH if torch.device(self.device).type == "cuda" else 1)
+        return self.settings.batch or 1
+
+    def with_batch(self, policies: Iterable[PolicyInfo], output: Path) -> "Conditions":
+        """With a batch of None settled. A run that resumes keeps the batch that it began with."""
+        if self.settings.batch is not None:
+            return self
+        # Beside episodes that run alone, a batch would unpair the arms by rounding, and skew their latencies.
+        together = (
+            torch.device(self.device).type == "cuda"
+            and all_batchable(self.methods)
+            and not any(fault.needs_policy for fault in self.faults)
+            and all(family_class(info.family).batchable for info in policies)
+        )
+        settings = replace(self.settings, batch=GPU_BATCH if together else 1)
+        with suppress(InputError, KeyError, AttributeError):  # No run of ours, which `claim` deals with.
+            settings = replace(settings, batch=read_json(output / MANIFEST)["settings"].get("batch", 1))
+        return replace(self, settings=settings)
 
     @property
     def statistics(self) -> list[type[Statistic]]:
@@ -92,8 +110,8 @@ class Conditions:
         if self.statistics and settings.calibration is not None:
             with find_calibration(settings.calibration).open("rb") as file:
                 given["calibration"] = hashlib.file_digest(file, "sha256").hexdigest()
-        if settings.batch is not None:
-            given["batch"] = settings.batch
+        if self.batch > 1:
+            given["batch"] = self.batch
         if settings.compile:
             given["compile"] = True
         return given | {

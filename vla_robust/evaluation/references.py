@@ -29,9 +29,8 @@ class References:
             "version": run["env"]["version"],
             "name": run["env"]["name"],
         }
-        names = ("seed", "executed_steps", "precision", "device", "compile")
+        names = ("seed", "executed_steps", "precision", "device", "compile", "batch")
         shared = {name: run[name] for name in names if name in run}
-        shared |= {"batch": conditions.batch} if conditions.batch > 1 else {}
         identity = json.dumps([policy.hash, policy.cameras, env, shared, platform], sort_keys=True)
         self._folder = cache_folder() / "references" / f"{keyed_seed(identity):x}"
         self._folder.mkdir(parents=True, exist_ok=True)

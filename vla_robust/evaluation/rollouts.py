@@ -17,12 +17,11 @@ from vla_robust.control.calibration import needed_statistics
 from vla_robust.control.weak import check_weak_policy
 from vla_robust.envs.base import Env, EnvConfig
 from vla_robust.envs.catalogue import find_environment
-from vla_robust.envs.graphics import rendering_on
+from vla_robust.envs.graphics import render_gpu, rendering_on
 from vla_robust.errors import InputError, unknown
 from vla_robust.evaluation.adversary import find_patch
 from vla_robust.evaluation.batching import run_group
 from vla_robust.evaluation.nominal import default_calibration
-from vla_robust.evaluation.placement import render_gpu
 from vla_robust.evaluation.plan import Episode, Job, make_conditions
 from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.faults import CLEAN, Fault, FaultEntry

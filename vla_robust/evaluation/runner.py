@@ -11,7 +11,13 @@ from tqdm import tqdm
 
 from vla_robust.errors import InputError, SimulatorError
 from vla_robust.evaluation.bench import Bench
-from vla_robust.evaluation.placement import default_threads, default_workers, survey, worker_devices
+from vla_robust.evaluation.placement import (
+    default_threads,
+    default_workers,
+    rank_gpus,
+    survey,
+    worker_devices,
+)
 from vla_robust.evaluation.plan import Conditions, Job, PolicySource
 from vla_robust.evaluation.pool import Pool
 from vla_robust.evaluation.preparation import equipped, prepare_methods, prepare_patches
@@ -46,6 +52,7 @@ def evaluate(
             if any(fault.needs_reference for fault in conditions.faults):
                 named = conditions.settings.reference
                 reference = policies.get(named or next(iter(policies))) or conditions.admit(named, cameras)
+            conditions = conditions.with_batch(policies.values(), output)
             manifest = _manifest(conditions, sources, policies, weak, reference)
         _require_one_run(ranks, {"output": str(output.absolute()), **manifest["settings"]})
         jobs = list(_jobs(conditions, policies, weak, output))
@@ -111,13 +118,14 @@ def _jobs(
 
 def _pool(conditions: Conditions, policies: Sequence[PolicyInfo], episodes: int, ranks: Ranks) -> Pool:
     settings, device = conditions.settings, conditions.device
-    machine, largest = survey(device, ranks), max(info.weight_bytes for info in policies)
+    gpus, largest = rank_gpus(device, ranks), max(info.weight_bytes for info in policies)
     threads, workers = settings.threads or default_threads(largest, device), settings.workers
+    machine = survey(() if workers == 0 else gpus, ranks)
     if workers is None:
         workers = default_workers(machine, conditions.env.worker_memory, largest, threads, episodes)
-    (own,) = worker_devices(machine, device, 1)
+    own = f"cuda:{gpus[0]}" if gpus and ranks.size > 1 else device
     bench = Bench(conditions.env, settings, conditions.executed_steps, own, threads, conditions.batch)
-    return Pool(bench, worker_devices(machine, device, min(workers, episodes)))
+    return Pool(bench, worker_devices(machine, device, largest, min(workers, episodes)))
 
 
 def _prepare(

@@ -28,7 +28,8 @@ class EvaluationSettings:
     workers: processes to run episodes in; 0 runs them in this one. None suits the policy and machine.
     threads: torch threads for each worker. None means up to 8 for a large policy on the CPU, and else one.
     batch: how many episodes of a worker share a call of the policy. Its value changes the last bits of a
-        chunk. None means 8 on a CUDA device, and 1 elsewhere.
+        chunk. None means 8 on a CUDA device if all of the run's episodes can be batched, and else 1.
+        A run that resumes keeps its own.
     compile: run the denoising steps and SALT's loss through `torch.compile`, as CUDA graphs on a GPU.
         It changes the last bits of a chunk.
     timeout: seconds without a step after which a worker counts as hung.
