@@ -1,5 +1,6 @@
 """A simulator's failure is retried, and never becomes a task failure."""
 
+import json
 import os
 import signal
 import time
@@ -10,6 +11,7 @@ import pytest
 
 from tests.commands import read_rows
 from vla_robust import run_benchmark
+from vla_robust.control import Method
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.errors import SimulatorError
 
@@ -26,7 +28,7 @@ class Unreliable(TabletopConfig):
         env, file = super().build(), Path(self.mishaps)
         step = env.step
 
-        def unreliable_step(*arguments):
+        def unreliable_step(env, *arguments):
             if env.data.time > 1 and (left := file.read_text().split()):
                 file.write_text(" ".join(left[1:]))
                 if left[0] == "crash":
@@ -37,7 +39,8 @@ class Unreliable(TabletopConfig):
                     raise OSError("The render context was lost.")
             return step(*arguments)
 
-        env.step = unreliable_step
+        own = {"step": unreliable_step, "save": type(env).save}  # So that it is still batched.
+        env.__class__ = type("UnreliableTabletop", (type(env),), own)
         return env
 
 
@@ -100,3 +103,19 @@ def test_an_error_in_the_users_fault_stops_the_run_at_once(tmp_path, caplog):
     with pytest.raises(Exception, match="division by zero"):
         run_benchmark(faults=[lambda image, rng: 1 / 0], schedule="start", workers=1, output=tmp_path)
     assert "Attempt" not in caplog.text
+
+
+@pytest.mark.slow
+def test_each_episode_in_a_worker_gets_a_method_of_its_own(tmp_path):
+    class Counting(Method):
+        def __init__(self):
+            self._replans = 0
+
+        def on_replan(self, controller, replan):
+            self._replans += 1
+            replan.trace["replans"] = self._replans
+
+    run = {"methods": [Counting()], "faults": ["clean", "fog@replan:1"], "episodes": 1, "clips": 0}
+    run_benchmark(env=TabletopConfig(max_steps=8), **run, executed_steps=4, workers=1, output=tmp_path)
+    lines = (tmp_path / "traces.jsonl").read_text().splitlines()
+    assert [json.loads(line)["traces"]["replans"] for line in lines] == [[1, 2], [1, 2]]

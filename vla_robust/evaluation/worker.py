@@ -51,6 +51,8 @@ class Worker:
                 self._start()
         timeout = self._bench.settings.timeout
         patience = longest = max(timeout, START_TIMEOUT)
+        if method == "run":  # Pickled one by one, jobs share no method or fault, and so none of its state.
+            argument = [_pickled(job) for job in argument]
         try:
             self._connection.send_bytes(_pickled((self._bench if self._fresh else None, method, argument)))
             self._fresh = False
@@ -141,6 +143,8 @@ def serve(descriptor: int) -> None:
     try:
         while True:
             first, method, argument = connection.recv()
+            if method == "run":
+                argument = [cloudpickle.loads(job) for job in argument]
             if first:
                 bench = first
                 bench.tick, bench.loading = tick, loading
