@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from lerobot.processor import AbsoluteActionsProcessorStep, RelativeActionsProcessorStep
 
 from tests.tiny_policies import (
     edit_json,
@@ -11,6 +12,7 @@ from tests.tiny_policies import (
     tiny_groot,
     tiny_groot_base,
     tiny_pi05,
+    tiny_pocket,
 )
 from vla_robust.errors import InputError
 from vla_robust.policies import export_policy, load_policy
@@ -106,3 +108,19 @@ def test_a_postprocessor_that_would_not_add_the_state_back_is_refused(tmp_path):
     )
     with pytest.raises(InputError, match="Only one of"):
         load_policy(folder)
+
+
+def test_any_family_adds_the_given_state_if_its_processors_are_relative(tmp_path, chunk, monkeypatch):
+    plain = load_policy(tiny_pocket(tmp_path / "policy", state_dim=4, action_dim=4))
+    offsets, subtract = plain.to_robot(chunk), RelativeActionsProcessorStep(enabled=True)
+    plain.preprocessor.steps = [subtract, *plain.preprocessor.steps]
+    plain.postprocessor.steps = [*plain.postprocessor.steps, AbsoluteActionsProcessorStep(True, subtract)]
+    parts = plain.lerobot, plain.preprocessor, plain.postprocessor, plain.contract
+    policy = type(plain)(*parts)
+    policy.encode(*observation(policy))
+    torch.testing.assert_close(policy.to_robot(chunk, THEN), offsets + THEN[:, None])
+    rest = policy.to_robot(policy.leftover(chunk, 3, THEN, NOW), NOW)
+    torch.testing.assert_close(rest, offsets[:, 3:] + THEN[:, None])
+    monkeypatch.setattr(type(plain), "history", 2)
+    with pytest.raises(InputError, match="oldest state"):
+        type(plain)(*parts)

@@ -25,7 +25,7 @@ from vla_robust.policies.cameras import UNUSED
 from vla_robust.policies.contract import Contract
 from vla_robust.policies.families import check_components
 from vla_robust.policies.override import NO_OVERRIDE, Override
-from vla_robust.policies.pipelines import steps_on
+from vla_robust.policies.pipelines import relative_step, steps_on
 from vla_robust.policies.processors import SavedProcessor, saved_widths
 from vla_robust.policies.transfers import upload
 from vla_robust.policies.weights import load_weights
@@ -94,6 +94,12 @@ class Policy(nn.Module, ABC):
         """Role to the key that the preprocessor takes."""
         normalisers = [step for step in preprocessor.steps if isinstance(step, NormalizerProcessorStep)]
         self._normaliser = normalisers[0] if normalisers else NormalizerProcessorStep({}, {})
+        self._subtract = relative_step(preprocessor, postprocessor)
+        if self._subtract and self.history > 1:
+            raise InputError(
+                f"This {self.family} policy sees several observations, and LeRobot makes its actions "
+                "relative to the oldest state, not the present one. Use a checkpoint with absolute actions."
+            )
         self._bias: Tensor | None = None
         self.compiler: Any = None
         """A backend of `torch.compile`, such as "inductor", for the steps of flow matching. None is eager."""
@@ -172,7 +178,7 @@ class Policy(nn.Module, ABC):
     @property
     def relative(self) -> bool:
         """Whether some entries of a chunk are offsets from the state that it was predicted from."""
-        return False
+        return self._subtract is not None
 
     @property
     def device(self) -> torch.device:
@@ -378,11 +384,15 @@ class Policy(nn.Module, ABC):
             )
 
     def _to_robot(self, chunk: Tensor, state: Tensor | None) -> Tensor:
+        if self._subtract:  # The postprocessor adds whichever state this step saw last.
+            self._subtract(batch_to_transition({OBS_STATE: state}))
         return self.postprocessor(chunk)
 
     def _leftover(self, chunk: Tensor, steps: int, moved: Tensor) -> Tensor:
-        """For a family with relative actions. `moved` is the state now minus the state then."""
-        raise NotImplementedError
+        """For relative actions. `moved` is the state now minus the state then."""
+        still = torch.zeros_like(chunk[:, :1])
+        shift = transition_to_batch(self._subtract(batch_to_transition({OBS_STATE: moved, ACTION: still})))
+        return chunk[:, steps:] + (self.normalise(ACTION, shift[ACTION]) - self.normalise(ACTION, still))
 
     def _loss(self, batch: dict[str, Any], noise: Tensor, time: Tensor, generator: torch.Generator) -> Tensor:
         """Any further draw comes from `generator`."""

@@ -10,8 +10,7 @@ from lerobot.policies.common.flow_matching import euler_integrate
 from lerobot.policies.common.vla_utils import make_att_2d_masks, prepare_attention_masks_4d
 from lerobot.policies.pi05.configuration_pi05 import PI05Config
 from lerobot.policies.pi05.modeling_pi05 import PI05Policy
-from lerobot.processor import batch_to_transition, transition_to_batch
-from lerobot.utils.constants import ACTION, OBS_LANGUAGE_ATTENTION_MASK, OBS_LANGUAGE_TOKENS, OBS_STATE
+from lerobot.utils.constants import ACTION, OBS_LANGUAGE_ATTENTION_MASK, OBS_LANGUAGE_TOKENS
 from scipy.special import betaincinv
 from torch import Tensor, nn
 from transformers import DynamicCache
@@ -22,7 +21,6 @@ from vla_robust.policies.base import Policy
 from vla_robust.policies.compiling import compilable
 from vla_robust.policies.contract import Contract
 from vla_robust.policies.override import Override, camera_tokens
-from vla_robust.policies.pipelines import relative_step
 from vla_robust.policies.prefix import Prefix
 from vla_robust.policies.sources import find_policy
 from vla_robust.policies.taps import tapped
@@ -45,7 +43,6 @@ class Pi05(Policy):
 
     def __init__(self, lerobot: nn.Module, preprocessor: Any, postprocessor: Any, contract: Contract) -> None:
         super().__init__(lerobot, preprocessor, postprocessor, contract)
-        self._subtract = relative_step(preprocessor, postprocessor)
         self._vlm.language_model.set_attn_implementation("eager")  # As LeRobot does before it samples.
 
     @classmethod
@@ -87,10 +84,6 @@ class Pi05(Policy):
     @property
     def noise_shape(self) -> tuple[int, int]:
         return self.chunk_size, self.config.max_action_dim
-
-    @property
-    def relative(self) -> bool:
-        return self._subtract is not None
 
     @property
     def _both(self) -> Any:
@@ -177,13 +170,3 @@ class Pi05(Policy):
         actions = self.lerobot.prepare_action(batch)
         errors = self.lerobot.model(*self._inputs(batch), actions, noise, time, prefix_mask=clean)
         return (errors[..., : self.action_dim].mean(dim=2) * counted).sum() / counted.sum().clamp(min=1)
-
-    def _to_robot(self, chunk: Tensor, state: Tensor | None) -> Tensor:
-        if self.relative:  # The postprocessor adds whichever state this step saw last.
-            self._subtract(batch_to_transition({OBS_STATE: state}))
-        return self.postprocessor(chunk)
-
-    def _leftover(self, chunk: Tensor, steps: int, moved: Tensor) -> Tensor:
-        still = torch.zeros_like(chunk[:, :1])
-        shift = transition_to_batch(self._subtract(batch_to_transition({OBS_STATE: moved, ACTION: still})))
-        return chunk[:, steps:] + (self.normalise(ACTION, shift[ACTION]) - self.normalise(ACTION, still))
