@@ -227,3 +227,15 @@ def test_bad_settings_are_refused(build, message):
 def test_supervising_more_than_the_leftover_is_refused(pocket):
     with pytest.raises(InputError, match=r"supervised=13 .* 12 actions"):
         Controller(pocket, EXECUTED, [SALT(gate=False, supervised=13)])
+
+
+def test_a_subclass_may_change_the_noise_behind_a_closed_gate(pocket, pocket_calibration):
+    class Quiet(SALT):
+        def on_encoding(self, controller, replan):
+            super().on_encoding(controller, replan)
+            replan.noise = torch.zeros_like(replan.noise)
+
+    last = play(pocket, [Quiet()], count=3, onset=3, calibration=pocket_calibration).replans[-1]
+    assert "gate_score" in last.trace and not last.trace["gate_open"]
+    with torch.no_grad():
+        assert torch.equal(last.chunk, last.sample())

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -132,3 +134,13 @@ def test_autocast_changes_only_the_last_digits(policy):
 def test_executing_more_than_a_chunk_is_refused(policy):
     with pytest.raises(InputError, match=r"executed_steps=9 .* chunk size, 8"):
         Controller(policy, 9)
+
+
+def test_a_replans_copy_keeps_its_encoding_or_takes_another(policy):
+    recorder = Recorder()
+    actions(Controller(policy, 3, [recorder]))
+    first, second, _ = recorder.replans
+    assert replace(first, encoding=second.encoding).encoding is second.encoding
+    first.encoding = second.encoding
+    with torch.no_grad():
+        assert torch.equal(replace(first, noise=second.noise).sample(), second.chunk)

@@ -122,7 +122,8 @@ class SALT(Method):
             centre, scale, threshold = Gate(**controller.calibration[GateStatistic])
             figures = torch.stack([score(changes, centre, scale), threshold])
             later = controller.methods[controller.methods.index(self) + 1 :]
-            if all(type(method).on_encoding is Method.on_encoding for method in later):
+            is_last = all(type(method).on_encoding is Method.on_encoding for method in later)
+            if is_last and type(self).on_encoding is SALT.on_encoding:  # Nothing can still change the noise.
                 # Reading waits for the device, so the chunk is queued first. Only the opening wastes it.
                 replan.chunk = replan.chunk
             found, limit = figures.tolist()

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,23 @@ from vla_robust.errors import InputError
 from vla_robust.observation import STATE, Frames, Observation
 from vla_robust.policies.base import Encoding, Policy
 from vla_robust.policies.override import NO_OVERRIDE, Override
+
+
+class _EncodedWhenRead:
+    """A field's default. Unlike a cached property, a field is taken and kept by `dataclasses.replace`."""
+
+    def __get__(self, replan: "Replan | None", owner: type) -> Encoding | None:
+        if replan is None:
+            return None
+        if vars(replan)["encoding"] is None:
+            replan.encoding = encode(replan.policy, replan.observation, replan.override)
+        return vars(replan)["encoding"]
+
+    def __set__(self, replan: "Replan", encoding: Encoding | None) -> None:
+        vars(replan)["encoding"] = encoding
+
+
+_WHEN_READ: Any = _EncodedWhenRead()
 
 
 @dataclass
@@ -34,10 +52,8 @@ class Replan:
     """What went into the encoding beside the observation."""
     plan: Tensor | None = None
     """What to execute in the chunk's place. The next leftover is still the chunk's."""
-
-    @cached_property
-    def encoding(self) -> Encoding:
-        return encode(self.policy, self.observation, self.override)
+    encoding: Encoding = _WHEN_READ
+    """Made when first read, which it need not be if the chunk is set."""
 
     @cached_property
     def chunk(self) -> Tensor:
