@@ -18,7 +18,15 @@ from tests.tiny_policies import (
 )
 from vla_robust.errors import InputError
 from vla_robust.policies import describe_policy, load_policy
-from vla_robust.training import FinetuneModule, TrainingSettings, check_training, progress, run, train
+from vla_robust.training import (
+    FinetuneModule,
+    TrainingSettings,
+    check_training,
+    hardware,
+    progress,
+    run,
+    train,
+)
 from vla_robust.training.settings import (
     BlackoutSettings,
     CorruptionSettings,
@@ -119,6 +127,26 @@ def test_a_run_killed_again_and_again_gives_the_weights_and_log_of_an_unbroken_o
     for name in ("policy", "policy_early"):
         hashes = {describe_policy(tmp_path / each / name).hash for each in ("broken", "unbroken")}
         assert len(hashes) == 1
+
+
+@pytest.mark.parametrize("began", ["32-true", "bf16-mixed"])
+def test_a_run_resumes_in_the_precision_that_it_began_in(saved, tmp_path, monkeypatch, began):
+    inputs = {"policy": saved["pocket"], "data": saved["image"], "output": tmp_path}
+    kill_at(monkeypatch, 1)
+    with pytest.raises(KilledError):
+        train(settings({"checkpoint_every": 1, "precision": began}), **inputs)
+    if began == "32-true":  # As version 0.1 saved it.
+        state = torch.load(tmp_path / "resume.ckpt")
+        del state["precision"]
+        torch.save(state, tmp_path / "resume.ckpt")
+    used = []
+    monkeypatch.setattr(
+        FinetuneModule, "on_train_batch_start", lambda self, *_: used.append(self.trainer.precision)
+    )
+    other = {"auto": "bf16-mixed"} if began == "32-true" else {"auto": "32-true"}
+    monkeypatch.setattr(hardware, "choose_precision", lambda it: other.get(it.precision, it.precision))
+    train(settings(), **inputs)
+    assert used == [began]
 
 
 def test_a_damaged_checkpoint_is_named(saved, tmp_path):

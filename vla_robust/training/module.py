@@ -98,7 +98,7 @@ class FinetuneModule(LightningModule):
         if not torch.isfinite(mean):
             raise InputError(
                 f"The loss is {mean.item()} at step {self.global_step + 1}, so training stopped. Lower "
-                "optimizer.lr, or use trainer.precision=32-true."
+                "optimizer.lr or use trainer.precision=32-true, and choose a new output folder."
             )
         rate = self.trainer.optimizers[0].param_groups[0]["lr"]
         self.log("train/loss", mean, prog_bar=True, batch_size=len(batch[ACTION]))

@@ -37,8 +37,8 @@ from vla_robust.training.mixture import TrainingFault
 from vla_robust.training.module import FinetuneModule
 from vla_robust.training.patch_defence import PatchDefenceModule, dataset_patch
 from vla_robust.training.progress import StepProgress
-from vla_robust.training.saving import PARTIAL, ExportEarly, SaveState
-from vla_robust.training.settings import FSDP, TrainingSettings
+from vla_robust.training.saving import PARTIAL, ExportEarly, SaveState, saved_precision
+from vla_robust.training.settings import AUTO, FSDP, TrainingSettings
 from vla_robust.training.signals import Signals, ordinary_exits
 from vla_robust.training.source import DatasetSource, open_dataset
 
@@ -140,6 +140,9 @@ def train(
     if ranks.lead((output / EXPORT).is_dir):
         return output / EXPORT
     resuming = ranks.lead(lambda: _can_resume(state))
+    if resuming and settings.trainer.precision == AUTO:
+        precision = ranks.lead(lambda: saved_precision(state))
+        settings = replace(settings, trainer=replace(settings.trainer, precision=precision))
     with ranks.together():
         plan = check_training(settings, policy=policy, data=data)
         model = _starting_policy(settings, plan)

@@ -5,12 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import Callback, Trainer
 
 from vla_robust.ranks import Ranks
 from vla_robust.training.signals import Signals, Stop
 
 PARTIAL = ".partial"
+
+
+def saved_precision(file: Path) -> str:
+    """That in which the checkpoint's run trains. Mapped, so that no weight is read."""
+    return torch.load(file, "cpu", weights_only=True, mmap=True).get("precision", "32-true")
 
 
 class SaveState(Callback):
@@ -21,6 +27,9 @@ class SaveState(Callback):
 
     def __init__(self, file: Path, every: int, signals: Signals, ranks: Ranks) -> None:
         self.file, self.every, self.signals, self.ranks = file, every, signals, ranks
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["precision"] = trainer.precision
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, index: int
