@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import EntryPoint
 
 import pytest
 from hydra import compose, initialize
@@ -10,6 +11,7 @@ from tests.commands import run_command
 from vla_robust.cli.launch import output_folder, overlays, register, to_settings
 from vla_robust.cli.overrides import prepare_arguments
 from vla_robust.cli.schemas import EvaluateConfig, FitConfig
+from vla_robust.envs import catalogue
 from vla_robust.errors import InputError
 from vla_robust.evaluation.plan import make_conditions
 
@@ -118,3 +120,13 @@ def test_a_new_setting_at_its_default_does_not_rename_a_run_that_users_may_resum
 def test_the_help_lists_environments_only_where_one_is_taken(command, offered, tmp_path):
     printed = run_command(command, "--help", cwd=tmp_path).stdout
     assert "output:" in printed and ("env: libero, tabletop" in printed) == offered
+
+
+def test_another_packages_environment_is_imported_only_when_it_is_named(tmp_path, monkeypatch):
+    offered = {"broken": "no_such_module:Config", "mine": "vla_robust.envs.tabletop.config:TabletopConfig"}
+    points = [EntryPoint(name, value, "vla_robust.envs") for name, value in offered.items()]
+    monkeypatch.setattr(catalogue, "entry_points", lambda group: points)
+    assert "broken, mine" in run_command("evaluate", "--help", cwd=tmp_path).stdout
+    shown = run_command("evaluate", "env=mine", "env.max_steps=77", "--cfg", "job", cwd=tmp_path)
+    assert "max_steps: 77" in shown.stdout
+    assert "no_such_module" in run_command("evaluate", "env=broken", cwd=tmp_path, status=2).stderr

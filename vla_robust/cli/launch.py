@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from vla_robust.cli.one_shot_settings import if_builtin
 from vla_robust.cli.overrides import check_keys, check_sections, prepare_arguments
 from vla_robust.cli.sweeps import check_launcher, in_sweep, sweep_jobs, was_submitted
-from vla_robust.envs.catalogue import all_environments
+from vla_robust.envs.catalogue import ENVIRONMENTS, environment_class, offered_environments
 from vla_robust.errors import InputError, SimulatorError
 from vla_robust.seeding import keyed_seed
 from vla_robust.training.settings import FREE_TO_CHANGE, settings_in_use
@@ -34,8 +34,8 @@ def launch(
     command: Callable[[Any], None], schema: type, about: str | None, overlay: str | None = None
 ) -> None:
     """Run `command` on the settings of this process's command line. `overlay` is a key of `OVERLAYS`."""
-    register(schema, about, overlay)
     with _reported():
+        register(schema, about, overlay, sys.argv[1:])
         check_launcher(sys.argv[1:])
         check_sections(sys.argv[1:], overlays("recipe") if overlay == "recipe" else ())
     sys.argv[1:] = prepare_arguments(sys.argv[1:])
@@ -73,13 +73,18 @@ def _reported() -> Iterator[None]:
         sys.exit(130)
 
 
-def register(schema: type, about: str | None, overlay: str | None) -> None:
+def register(schema: type, about: str | None, overlay: str | None, arguments: Sequence[str] = ()) -> None:
     """Fill Hydra's store, which is global and therefore left alone until a command runs."""
     OmegaConf.register_new_resolver("if_builtin", if_builtin, replace=True)
     store = ConfigStore.instance()
     takes_env = "env" in schema.__dataclass_fields__  # type: ignore[attr-defined]
-    for name, env in all_environments().items() if takes_env else ():
-        store.store(name, env, group="env")
+    # Another package's environment may be slow to import, or broken, so it is loaded only when it is named.
+    named = {
+        word for each in arguments if each.startswith("env=") for word in re.findall(r"[\w.-]+", each[4:])
+    }
+    offered = list(offered_environments()) if takes_env else []
+    for name in (*ENVIRONMENTS, *named.intersection(offered)) if takes_env else ():
+        store.store(name, environment_class(name), group="env")
     for name, text in overlays(overlay).items() if overlay else ():
         store.store(name, OmegaConf.create(text), group=overlay, package="_global_")
     store.store("settings", schema, package="_global_")
@@ -87,6 +92,7 @@ def register(schema: type, about: str | None, overlay: str | None) -> None:
     defaults += [{"env": "tabletop"}] if takes_env else []
     defaults += [{overlay: None}] if overlay else []
     groups = "$APP_CONFIG_GROUPS\n" if takes_env or overlay else ""
+    groups += f"Other packages offer env: {', '.join(offered)}\n\n" if offered else ""
     quiet = {
         "run": {"dir": "."},
         "sweep": {"dir": "outputs/sweeps/${now:%Y-%m-%d_%H-%M-%S}"},

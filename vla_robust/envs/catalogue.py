@@ -1,26 +1,36 @@
 """The environments that can be asked for by name."""
 
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 
 from vla_robust.envs.base import EnvConfig
 from vla_robust.envs.libero.config import LiberoConfig
 from vla_robust.envs.tabletop.config import TabletopConfig
-from vla_robust.errors import unknown
+from vla_robust.errors import InputError, unknown
 
 ENVIRONMENTS: dict[str, type[EnvConfig]] = {"tabletop": TabletopConfig, "libero": LiberoConfig}
 
 
-def all_environments() -> dict[str, type[EnvConfig]]:
-    """Ours, and those that installed packages offer under other names."""
+def offered_environments() -> dict[str, EntryPoint]:
+    """Those of installed packages, not yet imported. Ours cannot be replaced."""
     offered = entry_points(group="vla_robust.envs")
-    return ENVIRONMENTS | {each.name: each.load() for each in offered if each.name not in ENVIRONMENTS}
+    return {each.name: each for each in offered if each.name not in ENVIRONMENTS}
+
+
+def environment_class(name: str) -> type[EnvConfig]:
+    if name in ENVIRONMENTS:
+        return ENVIRONMENTS[name]
+    offered = offered_environments()
+    if name not in offered:
+        raise unknown("environment", name, [*ENVIRONMENTS, *offered])
+    try:
+        return offered[name].load()
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"Cannot load the environment {name} from {offered[name].value} ({error}). "
+            "Mend its package, or install what it needs."
+        ) from error
 
 
 def find_environment(env: str | EnvConfig) -> EnvConfig:
     """A name stands for that environment's default settings."""
-    if isinstance(env, EnvConfig):
-        return env
-    known = all_environments()
-    if env not in known:
-        raise unknown("environment", env, known)
-    return known[env]()
+    return env if isinstance(env, EnvConfig) else environment_class(env)()
