@@ -23,6 +23,7 @@ NOT_RUN = {
 LAUNCHERS = {
     r"^torchrun( --\S+)* ": ("python ", "See test_the_real_torchrun_starts_a_job."),
     r"^srun( --\S+)* ": ("", "Slurm. See test_rank_zero_alone_records_and_evaluates."),
+    r" trainer\.strategy=fsdp": ("", "See test_two_ranks_train_as_one_process_with_twice_the_batches."),
     r" hydra[/.]launcher\S+": (
         "",
         "Slurm. See test_submitted_evaluations_get_their_own_folders_and_the_rows_of_a_plain_command.",

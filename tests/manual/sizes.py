@@ -21,7 +21,7 @@ FURTHER_SETTINGS = {
     rf"\.collect .*{ON_LIBERO}": "env.tasks=[8] episodes=1 env.image_size=64",
     r"recipe=pretrain": "early_step=1",
     r"recipe=patch_defence": "patch.iterations=1",
-    r"output=/": "output=shared",
+    r"\.evaluate -m .*env\.suite=": "env.suite=libero_object,libero_10 seed=0",
     # A user's code has to reach the workers too.
     r"smooth\.yaml": "workers=1 env.max_steps=12",
     r"scratch\.family=even_pocket": "evaluation.workers=1",
@@ -54,7 +54,8 @@ def can_run(step):
 
 def small_arguments(step):
     name = program(step)
-    given = step.words[step.words.index(name) + 1 :]
+    # An absolute path would lead out of the reader's folder.
+    given = [word.replace("=/", "=") for word in step.words[step.words.index(name) + 1 :]]
     if name in PROGRAMS:
         return given + PROGRAMS[name].split()
     added = [SETTINGS[name.removeprefix("vla_robust.")]]
