@@ -7,10 +7,10 @@ The same command resumes. `report/` under the output has the physical indicators
 """
 
 import argparse
-import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
+from subprocess import run
 
 import numpy as np
 import yaml
@@ -33,13 +33,12 @@ def command(name, **settings):
     words = [
         f"{k}=[{','.join(map(str, v))}]" if isinstance(v, list) else f"{k}={v}" for k, v in settings.items()
     ]
-    subprocess.run([sys.executable, "-m", f"vla_robust.{name}", *words], check=True)
+    run([sys.executable, "-m", f"vla_robust.{name}", *words], check=True)
 
 
-def make_runs(output, episodes, steps):
+def make_runs(output, episodes):
     faults, policy = ["clean", *DEVELOPED_ON, *UNSEEN, USERS_FAULTS], output / TRAINED
     training = {"corruptions.faults": [fault.partition(":")[0] for fault in DEVELOPED_ON]}
-    training |= {"trainer.max_steps": steps} if steps else {}
     command("fit", recipe="corruptions", evaluate=False, output=policy, **training)
     runs = {
         "faults": {"methods": ["frozen", "salt", "contrast", "anchor"], "faults": faults},
@@ -99,11 +98,10 @@ def print_tests(cells, base, pairs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--episodes", type=int, default=100)
-    parser.add_argument("--steps", type=int, help="of training; by default the recipe's")
     parser.add_argument("--output", type=Path, default=Path("outputs/anchor"))
     parser.add_argument("--runs", type=Path, nargs="+")
     options = parser.parse_args()
-    folders = options.runs or make_runs(options.output, options.episodes, options.steps)
+    folders = options.runs or make_runs(options.output, options.episodes)
     cells = read_successes(folders)
     users = [entry["label"] for entry in yaml.safe_load(USERS_FAULTS.read_bytes())]
     faults = [*DEVELOPED_ON, *UNSEEN, *users]

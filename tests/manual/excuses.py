@@ -15,10 +15,11 @@ NOT_RUN = {
     r"benchmarks/anchor_smolvla\.py": "Download: SmolVLM2.",
     r"^lerobot-rollout .*so101_follower": "Hardware. The walk rolls the joint export out on a simulated arm.",
     r"^pytest|^\.ci/run": "It is this suite.",
-    r"benchmarks/(dart|merge)\.py": "A measurement that has no small size.",
-    r"benchmarks/(anchor|evaluation|memory|training)\.py": (
-        "A measurement whose many processes take a minute or more at its smallest size."
-    ),
+    r"benchmarks/anchor\.py": "See test_anchors_benchmark_makes_its_runs_and_tables.",
+    r"benchmarks/dart\.py": "See test_darts_benchmark_agrees_with_evaluate.",
+    r"benchmarks/evaluation\.py": "See test_lerobot_eval_takes_the_same_actions_in_the_benchmark.",
+    r"benchmarks/memory\.py": "See test_the_memory_benchmark_sees_the_rows_and_the_worker.",
+    r"benchmarks/training\.py": "See test_the_training_benchmark_times_every_command.",
 }
 LAUNCHERS = {
     r"^torchrun( --\S+)* ": ("python ", "See test_the_real_torchrun_starts_a_job."),
