@@ -94,6 +94,14 @@ def test_it_adapts_to_fog_holds_on_a_frozen_camera_and_resumes(exported, unadapt
     assert (np.abs(np.diff(sent, axis=0, prepend=[first])) <= np.array(limits.step) + 1e-6).all()
 
 
+def test_anchor_brings_the_commands_under_fog_nearer_to_the_clean_ones(exported, unadapted):
+    with rollout(exported("frozen")) as run:
+        clean = run(FREEZE)[0]
+    with rollout(exported("anchor"), failing_arm()) as run:
+        adapted = run(FREEZE)[0]
+    assert np.linalg.norm(adapted - clean) < np.linalg.norm(unadapted - clean) / 2
+
+
 def test_a_camera_of_another_name_is_refused_before_any_command_unless_it_is_renamed(exported, unadapted):
     arm = TabletopArmConfig(wrist_name="hand")
     wrong = {"observation.images.hand": "observation.images.other"}
@@ -141,10 +149,10 @@ def test_the_rollout_command_runs_an_export(exported, unadapted, tmp_path):
 @pytest.mark.slow
 def test_the_eval_command_runs_an_export_that_adapts(tmp_path):
     settings = ["policy=libero_object", "env=libero", "env.tasks=[8]", "methods=salt_always", "output=export"]
-    run_command("export", *settings, cwd=tmp_path)
+    advice = run_command("export", *settings, cwd=tmp_path).stdout.partition("Run it with: lerobot-eval")[2]
     simulator = ["type=libero", "task=libero_object", "task_ids=[8]", "episode_length=10"]
-    simulator += ["observation_height=256", "observation_width=256"]
-    options = ["--policy.path=export", "--eval.n_episodes=1", "--eval.batch_size=1", "--output_dir=out"]
+    options = [word for word in advice.split() if word not in (PLUGIN, "...")]
+    options += ["--eval.n_episodes=1", "--output_dir=out"]
     printed = lerobot("lerobot-eval", *options, *(f"--env.{option}" for option in simulator), cwd=tmp_path)
     assert "The arm holds" not in printed
     assert json.loads((tmp_path / "out/eval_info.json").read_text())["overall"]["n_episodes"] == 1

@@ -19,6 +19,7 @@ NOT_RUN = {
     r"benchmarks/dart\.py": "See test_darts_benchmark_agrees_with_evaluate.",
     r"benchmarks/evaluation\.py": "See test_lerobot_eval_takes_the_same_actions_in_the_benchmark.",
     r"benchmarks/memory\.py": "See test_the_memory_benchmark_sees_the_rows_and_the_worker.",
+    r"benchmarks/merge\.py": "See test_the_merge_benchmark_agrees_with_the_plain_rule.",
     r"benchmarks/training\.py": "See test_the_training_benchmark_times_every_command.",
 }
 LAUNCHERS = {

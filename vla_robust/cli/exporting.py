@@ -68,9 +68,11 @@ def run_export(config: ExportConfig, output: Path) -> None:
     print_export(export)
     options = [f"--policy.path={output}", "--policy.discover_packages_path=vla_robust.deploy.plugin"]
     options += ["--policy.trust_remote_code=true"] if (output / CODE).exists() else []
-    command = (
-        ["lerobot-rollout", f"--fps={robot.fps:g}"] if motion else ["lerobot-eval", "--eval.batch_size=1"]
-    )
+    if motion:
+        command = ["lerobot-rollout", f"--fps={robot.fps:g}"]
+    else:
+        sizes = [f"--env.observation_{side}={spec.image_size}" for side in ("height", "width")]
+        command = ["lerobot-eval", "--eval.batch_size=1", *sizes]
     print(f"Export: {output}\nRun it with: {shlex.join([command[0], *options, *command[1:]])} ...")
 
 
