@@ -134,7 +134,7 @@ def test_an_episode_depends_neither_on_the_last_one_nor_on_storing_the_calibrati
 
 
 def test_large_oblong_frames_keep_detail_that_is_finer_than_the_memory(pocket, episodes):
-    grain = np.random.default_rng(0).integers(2, size=(120, 320, 1)) * 2 - 1
+    lines = np.random.default_rng(0).integers(2, size=(320, 1)) * 2 - 1
 
     def enlarged(episode):
         return [
@@ -143,10 +143,10 @@ def test_large_oblong_frames_keep_detail_that_is_finer_than_the_memory(pocket, e
         ]
 
     calibration, clean = calibrated(pocket, map(enlarged, episodes[:3])), enlarged(episodes[0])[:2]
-    dim = {role: np.rint(0.4 * f + 10 + grain).astype(np.uint8) for role, f in clean[1].frames.items()}
+    dim = {role: np.rint(0.4 * f + 10 + lines).astype(np.uint8) for role, f in clean[1].frames.items()}
     seen = watch(pocket, calibration, [clean[0], replace(clean[1], frames=dim)]).seen
     assert error(seen[1:], clean[1:], SCENE) < 8
-    assert ((seen[1].frames[SCENE].astype(float) - clean[1].frames[SCENE]) * grain).mean() > 0.5
+    assert ((seen[1].frames[SCENE].astype(float) - clean[1].frames[SCENE]) * lines).mean() > 0.5
 
 
 def test_too_few_episodes_are_refused(pocket, episodes):

@@ -98,9 +98,9 @@ class Anchor(Method):
         stored = controller.calibration[CleanFrames]
         for role in controller.policy.cameras:
             own = {
-                key.partition(".")[2]: stored[key].cpu().numpy()
+                key.rpartition(".")[2]: stored[key].cpu().numpy()
                 for key in stored
-                if key.startswith(f"{role}.")
+                if key.rpartition(".")[0] == role
             }
             self._cameras[role] = self.camera_class()(Nominal.from_arrays(own), observation.frames[role])
         if strange := [role for role, camera in self._cameras.items() if not camera.familiar]:

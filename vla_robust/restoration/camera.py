@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from vla_robust.restoration.blank import is_blank
-from vla_robust.restoration.distortion import Distortion, fit_distortion
+from vla_robust.restoration.distortion import Distortion, fit_distortion, white_noise
 from vla_robust.restoration.memory import COARSE, Memory
 from vla_robust.restoration.nominal import Nominal, symptoms
 
@@ -19,6 +19,17 @@ def shrunk(frame: np.ndarray) -> np.ndarray:
     scale = min(1.0, LONGEST_SIDE / max(frame.shape[:2]))
     height, width = (max(COARSE, round(scale * side)) for side in frame.shape[:2])
     return cv2.resize(frame, (width, height), interpolation=cv2.INTER_AREA)
+
+
+def _enlarged(small: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    return cv2.resize(small.astype(np.float32), frame.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+
+
+def _detail(frame: np.ndarray, small: np.ndarray) -> np.ndarray:
+    """What shrinking took, times the share of it that is not noise: the fit saw that noise averaged away."""
+    detail = frame - _enlarged(small, frame)
+    noise = white_noise(frame.astype(np.float32))
+    return detail * (1 - noise / max(noise, float(detail.var())))
 
 
 class Camera:
@@ -52,10 +63,7 @@ class Camera:
         restored = self.spectrum.synthesise(self.correct(seen, recalled, distortion))
         if restored.shape != frame.shape:
             trust = distortion.trust[self.spectrum.ring_of[int(DETAIL_AT * self.spectrum.width)]]
-            passed, passed_small = (cv2.transform(each.astype(np.float32), trust) for each in (frame, small))
-            restored = passed + cv2.resize(
-                restored - passed_small, frame.shape[1::-1], interpolation=cv2.INTER_CUBIC
-            )
+            restored = _enlarged(restored, frame) + cv2.transform(_detail(frame, small), trust)
         return np.rint(restored).clip(0, 255).astype(np.uint8, order="C")
 
     def first_guess(self, seen: np.ndarray) -> np.ndarray:
