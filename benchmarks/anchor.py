@@ -54,10 +54,13 @@ def make_runs(output, episodes):
 
 def read_successes(folders):
     """By method and fault, in one order of the initial states."""
-    cells = defaultdict(dict)
+    cells, onsets = defaultdict(dict), {}
     for row in (row for folder in folders for row in load_run(folder).rows):
         method = row["method"] if row["policy"] == "tabletop" else TRAINED
-        cells[method, row["fault"]][row["task"], row["episode"], row["seed"]] = row["success"]
+        cell, state = cells[method, row["fault"]], (row["task"], row["episode"], row["seed"])
+        if state in cell or onsets.setdefault((row["fault"], state), row["onset"]) != row["onset"]:
+            sys.exit(f"{method} under {row['fault']} is in two runs, or has other onsets than its rivals.")
+        cell[state] = row["success"]
     states = sorted(cells["frozen", "clean"])
     return {key: np.array([cell[state] for state in states], float) for key, cell in cells.items()}
 
@@ -65,7 +68,8 @@ def read_successes(folders):
 def print_table(cells, methods, faults):
     print(f"\n| Fault | {' | '.join(methods)} |\n|---|{'---:|' * len(methods)}")
     for fault in faults:
-        print(f"| {fault} | {' | '.join(f'{100 * cells[method, fault].mean():.0f}' for method in methods)} |")
+        rates = " | ".join(f"{100 * cells[method, fault].mean():.0f}" for method in methods)
+        print(f"| {fault}{'' if fault in ('clean', *DEVELOPED_ON, *SCHEDULES) else ' (unseen)'} | {rates} |")
 
 
 def print_pool(cells, name, methods, faults, rival):
@@ -89,7 +93,7 @@ def print_pool(cells, name, methods, faults, rival):
 
 def print_tests(cells, base, pairs):
     tests = [compare(cells[base, fault], cells[method, fault]) for method, fault in pairs]
-    print(f"\nAgainst {base}, with Holm's correction over these {len(tests)}:")
+    print(f"\nAgainst {base}: plain 95% intervals, and p with Holm's correction over these {len(tests)}")
     for (method, fault), test, p in zip(pairs, tests, holm([test.p for test in tests]), strict=True):
         bounds = f"[{100 * test.low:+.0f}, {100 * test.high:+.0f}]"
         print(f"  {method} under {fault}: {100 * test.difference:+.0f} {bounds}, p {p:.3f}")

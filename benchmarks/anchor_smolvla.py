@@ -8,6 +8,7 @@ episodes, and SmolVLA watches. A fault begins a third of the way in. Tokens are 
 
 import argparse
 import time
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -31,10 +32,11 @@ EXECUTED, SEVERITY, NOMINAL_EPISODES = 8, 5, 20
 
 class Witness(Method):
     def on_episode_start(self, controller):
-        self.seen = []
+        self.seen, self.traces = [], []
 
     def on_replan(self, controller, replan):
         self.seen.append(replan.observation)
+        self.traces.append(dict(controller.trace))
 
 
 class TimedAnchor(Anchor):
@@ -65,14 +67,14 @@ def faulted(episode, name, number):
 
 
 def watch(policy, calibration, anchor, episode):
-    """What the policy sees at each replan."""
     witness = Witness()
     with Controller(policy, EXECUTED, [anchor, witness], calibration=calibration) as controller:
         controller.reset(0)
         for observation in episode:
             for _ in range(EXECUTED):
                 controller.act(observation)
-    return witness.seen
+    assert not witness.traces[-1]["anchor_aside_alarm"], "Anchor stood aside, so there is nothing to measure."
+    return witness
 
 
 def print_distances(smolvla, driver, calibration, episodes):
@@ -85,20 +87,22 @@ def print_distances(smolvla, driver, calibration, episodes):
     moments = [len(episode) // 3 + 2 for episode in episodes]
     clean = [tokens(episode[moment]) for episode, moment in zip(episodes, moments, strict=True)]
     print(f"Mean distance to the clean tokens, over {len(episodes)} episodes, at severity {SEVERITY}")
-    print(f"{'':16}{'camera':>8}{'faulty':>9}{'anchor':>9}{'change':>8}{'nearer in':>11}")
+    print(f"{'':16}{'camera':>8}{'faulty':>9}{'anchor':>9}{'change':>8}{'alarm in':>10}{'nearer in':>11}")
     for name in CORRUPTIONS:
-        distances = []
+        distances, alarms = [], Counter()
         for number, (episode, moment, wanted) in enumerate(zip(episodes, moments, clean, strict=True)):
             shown = faulted(episode, name, number)[: moment + 1]
-            pair = shown[-1], watch(driver, calibration, Anchor(), shown)[-1]
+            witness = watch(driver, calibration, Anchor(), shown)
+            alarms.update(role for role in ROLES if witness.traces[-1][f"anchor_{role}_alarm"])
+            pair = shown[-1], witness.seen[-1]
             distances.append([(tokens(each) - wanted).norm(dim=-1).mean(dim=-1).tolist() for each in pair])
         for role, (before, after) in zip(ROLES, np.transpose(distances, (2, 1, 0)), strict=True):
-            if before.any():
-                change, nearer = after.mean() / before.mean() - 1, (after < before).sum()
-                print(
-                    f"{name:16}{role:>8}{before.mean():9.1f}{after.mean():9.1f}{change:+8.0%}{nearer:11}",
-                    flush=True,
-                )
+            change = f"{after.mean() / before.mean() - 1:+.0%}" if before.any() else ""
+            means, counts = (
+                f"{before.mean():9.1f}{after.mean():9.1f}",
+                f"{alarms[role]:10}{sum(after < before):11}",
+            )
+            print(f"{name:16}{role:>8}{means}{change:>8}{counts}", flush=True)
 
 
 def print_cost(smolvla, calibration, episode):
@@ -106,13 +110,14 @@ def print_cost(smolvla, calibration, episode):
     origin = replace(calibration.origin, weights=weights_digest(smolvla), cameras=smolvla.cameras)
     tensors = {name: dict(each) for name, each in calibration.tensors.items()}
     calibration = replace(calibration, origin=origin, tensors=tensors)
-    calibration.check_weights(smolvla)  # It hashes them once, which is no part of an episode.
+    watch(smolvla, calibration, Anchor(), episode[:1])  # Warms up, and hashes the weights once.
     for name, shown in {"clean": episode, "fog": faulted(episode, "fog", 0)}.items():
         anchor, started = TimedAnchor(), time.perf_counter()
         watch(smolvla, calibration, anchor, shown)
         total = time.perf_counter() - started
         print(
-            f"{name}: {len(shown)} replans in {total:.1f} s, of which Anchor {anchor.seconds:.2f}: "
+            f"{name}: {len(shown)} replans in {total:.1f} s, "
+            f"Anchor {1e3 * anchor.seconds / len(shown):.0f} ms of each: "
             f"{total / (total - anchor.seconds):.3f} × frozen"
         )
 
