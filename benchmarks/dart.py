@@ -5,6 +5,7 @@ in this process, on one thread, and the same command resumes. The tables go to `
 """
 
 import argparse
+import atexit
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -95,7 +96,10 @@ def adapted(root: Path, method: str, task: str, shift: str) -> Path:
 
 @cache
 def simulators(arm: str) -> list[Env]:
-    return [TabletopConfig(arm=arm).build() for _ in range(SIDE_BY_SIDE)]
+    envs = [TabletopConfig(arm=arm).build() for _ in range(SIDE_BY_SIDE)]
+    for env in envs:
+        atexit.register(env.close)  # Before MuJoCo's own handler ends the EGL display.
+    return envs
 
 
 @torch.no_grad()
