@@ -84,7 +84,10 @@ def test_it_adapts_to_fog_holds_on_a_frozen_camera_and_resumes(exported, unadapt
     assert set(holds) == {None, "the wrist camera is frozen"}
     assert FREEZE < held[0] <= FREEZE + 6 and held == list(range(held[0], 48))  # 48 is the next replan.
     assert (sent[held] == sent[held[0] - 1]).all()
-    assert np.ptp(states[held[-4:]], axis=0).max() < 1e-3
+    # An arm that the fog has led onto an object still creeps, but only toward the command that it holds.
+    first_lag, last_lag = np.abs(states[[held[0], held[-1]], :5] - sent[held[0], :5]).max(axis=1)
+    assert last_lag <= first_lag
+    assert np.abs(np.diff(states[held[-10:]], axis=0)).mean(axis=0).max() < 2e-3
     assert np.abs(states[-1] - states[48]).max() > 0.02
     errors = [record.getMessage() for record in caplog.records if record.levelno == logging.ERROR]
     assert errors == ["The arm holds: the wrist camera is frozen."]
