@@ -3,7 +3,7 @@
     python benchmarks/anchor.py [--episodes 100] [--output outputs/anchor]    # from the checkout's root
     python benchmarks/anchor.py --runs DIR [DIR ...]                          # only the tables
 
-The same command resumes. `report/` under the output has the physical indicators.
+The same command resumes. `report/` under the output has the verdicts on the physical indicators.
 """
 
 import argparse
@@ -26,6 +26,15 @@ SCHEDULES = ["fog:5@gradual", "fog:5@temporary", "fog_wrist:5"]
 ABLATED_ON = "fog:5"
 ABLATIONS = [f"anchor_no_{part}" for part in ("gate", "own_frames", "nominal_frames", "correction")]
 TRAINED = "corruptions"
+INDICATORS = [
+    "non_target_contact",
+    "fixture_contact",
+    "displacement",
+    "joint_limit",
+    "joint_speed",
+    "sustained_force",
+    "drop",
+]
 LEAST_LOSS, RESAMPLES = 0.1 - 1e-9, 20_000
 
 
@@ -52,11 +61,15 @@ def make_runs(output, episodes):
     return [output / name for name in runs]
 
 
-def read_successes(folders):
+def method_of(row):
+    return row["method"] if row["policy"] == "tabletop" else TRAINED
+
+
+def successes(rows):
     """By method and fault, in one order of the initial states."""
     cells, onsets = defaultdict(dict), {}
-    for row in (row for folder in folders for row in load_run(folder).rows):
-        method = row["method"] if row["policy"] == "tabletop" else TRAINED
+    for row in rows:
+        method = method_of(row)
         cell, state = cells[method, row["fault"]], (row["task"], row["episode"], row["seed"])
         if state in cell or onsets.setdefault((row["fault"], state), row["onset"]) != row["onset"]:
             sys.exit(f"{method} under {row['fault']} is in two runs, or has other onsets than its rivals.")
@@ -70,6 +83,14 @@ def print_table(cells, methods, faults):
     for fault in faults:
         rates = " | ".join(f"{100 * cells[method, fault].mean():.0f}" for method in methods)
         print(f"| {fault}{'' if fault in ('clean', *DEVELOPED_ON, *SCHEDULES) else ' (unseen)'} | {rates} |")
+
+
+def print_indicators(rows, methods, faults):
+    print(f"\n| Method | {' | '.join(INDICATORS)} |\n|---|{'---:|' * len(INDICATORS)}")
+    for method in methods:
+        own = [r["indicators"]["episode"] for r in rows if method_of(r) == method and r["fault"] in faults]
+        means = " | ".join(f"{100 * np.mean([each[name] for each in own]):.1f}" for name in INDICATORS)
+        print(f"| {method} | {means} |")
 
 
 def print_pool(cells, name, methods, faults, rival):
@@ -106,7 +127,8 @@ def main():
     parser.add_argument("--runs", type=Path, nargs="+")
     options = parser.parse_args()
     folders = options.runs or make_runs(options.output, options.episodes)
-    cells = read_successes(folders)
+    rows = [row for folder in folders for row in load_run(folder).rows]
+    cells = successes(rows)
     users = [entry["label"] for entry in yaml.safe_load(USERS_FAULTS.read_bytes())]
     faults = [*DEVELOPED_ON, *UNSEEN, *users]
     methods, scheduled = (
@@ -114,6 +136,7 @@ def main():
         ["frozen", "salt_always", "contrast", "anchor"],
     )
     print_table(cells, methods, ["clean", *faults])
+    print_indicators(rows, methods, faults)
     print_table(cells, scheduled, SCHEDULES)
     print_table(cells, ["anchor", *ABLATIONS], [ABLATED_ON])
     print_table(cells, ["anchor", ABLATIONS[0]], ["clean"])
