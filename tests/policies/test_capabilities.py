@@ -14,7 +14,7 @@ LACKS = {
     "pi05": set(),
     "groot": {"masking"},
     "act": {"noise", "flow", "adaptable_layers"},
-    "diffusion": {"masking", "batching", "flow", "adaptable_layers"},
+    "diffusion": {"masking", "flow", "adaptable_layers"},
 }
 
 

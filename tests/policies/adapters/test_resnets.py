@@ -94,6 +94,26 @@ def test_ddpm_depends_on_the_given_noise_alone(saved):
     assert torch.equal(torch.get_rng_state(), state)
 
 
+@torch.no_grad()
+def test_a_ddpm_chunk_does_not_depend_on_the_rest_of_its_batch(saved):
+    policy = load_policy(saved["diffusion"])
+    encoding, noise = policy.encode(*observation(policy, batch=1)), fixed_noise(policy)
+    together, alone = policy.sample(encoding, noise)[1:], policy.sample(encoding, noise[1:])
+    torch.testing.assert_close(together, alone, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("family", "dtype"), [("act", torch.float16), ("diffusion", torch.bfloat16)])
+def test_weights_in_half_precision_load_as_in_lerobot(saved, tmp_path, family, dtype):
+    folder = shutil.copytree(saved[family], tmp_path / "half")
+    edit_tensors(
+        folder / "model.safetensors",
+        lambda tensors: tensors.update({n: t.to(dtype) for n, t in tensors.items() if t.is_floating_point()}),
+    )
+    policy, theirs = load_policy(folder), get_policy_class(family).from_pretrained(folder, strict=True)
+    torch.testing.assert_close(policy.lerobot.state_dict(), theirs.state_dict(), atol=0, rtol=0)
+    assert our_actions(policy).isfinite().all()
+
+
 def test_diffusions_cached_loss_lines_its_target_up_with_the_present(saved):
     policy = load_policy(saved["diffusion"])
     frames, state, instructions = observation(policy)

@@ -34,7 +34,6 @@ def _chunk_size(config: Any) -> int:
 
 class Diffusion(ResNetPolicy):
     config_class = DiffusionConfig
-    batchable = False  # DDPM's later draws come from one generator for the whole batch.
     model_class = DiffusionPolicy
     component_prefixes = PREFIXES["diffusion"]
 
@@ -89,10 +88,10 @@ class Diffusion(ResNetPolicy):
         return DiffusionEncoding(tokens, condition.flatten(1))
 
     def _sample(self, encoding: DiffusionEncoding, noise: Tensor) -> Tensor:
-        # DDPM draws again at each of its steps. Those draws follow from the noise that was given.
-        generator = generator_from(noise)
+        # DDPM draws again at each of its steps. Each sample's draws follow from its own noise.
+        generators = [generator_from(each) for each in noise.cpu().split(1)]
         condition = encoding.condition.expand(len(noise), -1)
-        horizon = self.lerobot.diffusion.conditional_sample(len(noise), condition, generator, noise)
+        horizon = self.lerobot.diffusion.conditional_sample(len(noise), condition, generators, noise)
         return horizon[:, self.history - 1 :]
 
     def _errors(self, encoding: DiffusionEncoding, horizon: Tensor, noise: Tensor, time: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from vla_robust.errors import InputError, first_line
 from vla_robust.policies.base import Policy
 from vla_robust.policies.capture_outputs import tapped
+from vla_robust.policies.checkpoint.weights import load_weights
 from vla_robust.policies.processing import Images
 
 
@@ -43,6 +45,13 @@ class ResNetPolicy(Policy, ABC):
             ) from error
         finally:
             config.pretrained_backbone_weights = named
+
+    @classmethod
+    def restore(cls, config: Any, folder: Path) -> nn.Module:
+        """As in LeRobot, weights that were saved in half precision compute in fp32, like their inputs."""
+        model = cls.build(config, pretrained_backbone=False)
+        load_weights(model, folder, widen=True)
+        return model
 
     @classmethod
     def new_processors(cls, model: Any, statistics: dict[str, Any], metadata: Any) -> tuple[Any, Any]:
