@@ -66,6 +66,8 @@ class EnvSpec:
     scene_shifts: bool = True
     """Whether `reset` and `step` draw the `SceneShift` that they are given."""
     expert: bool = True
+    push_size: float | None = None
+    """The deviation of the pushes that `collect` adds to the expert's actions. None suits an arm."""
 
     @classmethod
     def basic(cls, name: str, frame_sizes: Mapping[str, tuple[int, int]], **fields: Any) -> Self:
@@ -105,6 +107,8 @@ class Env(ABC):
     """The share of the task's sub-goals that are met now; 1 on success. None if it is not measured."""
     probe: "Probe | None" = None
     """Physical readings for the current episode, if there are any."""
+    ended: bool = False
+    """Whether the simulator has ended the episode. Without success, it has then failed."""
 
     @abstractmethod
     def reset(

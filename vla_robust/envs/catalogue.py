@@ -4,10 +4,17 @@ from importlib.metadata import EntryPoint, entry_points
 
 from vla_robust.envs.base import EnvConfig
 from vla_robust.envs.libero.config import LiberoConfig
+from vla_robust.envs.metaworld.config import MetaWorldConfig
+from vla_robust.envs.pusht.config import PushTConfig
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.errors import InputError, unknown
 
-ENVIRONMENTS: dict[str, type[EnvConfig]] = {"tabletop": TabletopConfig, "libero": LiberoConfig}
+ENVIRONMENTS: dict[str, type[EnvConfig]] = {
+    "tabletop": TabletopConfig,
+    "libero": LiberoConfig,
+    "pusht": PushTConfig,
+    "metaworld": MetaWorldConfig,
+}
 
 
 def offered_environments() -> dict[str, EntryPoint]:

@@ -37,6 +37,8 @@ def demonstrate(
             observation = env.step(action + push, shift=shift)
             if env.success:
                 return steps
+            if env.ended:
+                break
     raise InputError(
         f"The expert did not finish {task.name!r} within {task.max_steps} steps, {ATTEMPTS} times running. "
         f"Raise env.max_steps, or lower push_rate={push_rate}."
@@ -47,9 +49,9 @@ def _pushes(spec: EnvSpec, rate: float, rng: np.random.Generator) -> Iterator[np
     width = len(spec.action_names)
     scale = np.zeros(width)
     if spec.translation:
-        scale[list(spec.translation)] = PUSH_SIZE
+        scale[list(spec.translation)] = spec.push_size or PUSH_SIZE
     else:
-        scale[: -1 if spec.gripper else None] = JOINT_PUSH_SIZE
+        scale[: -1 if spec.gripper else None] = spec.push_size or JOINT_PUSH_SIZE
     while True:
         if rng.random() < rate:
             yield from [scale * rng.standard_normal(width)] * PUSH_STEPS

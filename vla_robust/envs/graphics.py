@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from vla_robust.errors import InputError
+
 if TYPE_CHECKING:
+    import mujoco
     import torch
 
 EGL_DEVICE = "MUJOCO_EGL_DEVICE_ID"
@@ -16,6 +19,20 @@ _EGL_CUDA_DEVICE_NV = 0x323A
 if sys.platform == "linux":
     # EGL needs neither a display nor a GPU, and unlike OSMesa it can share a process with triton.
     os.environ.setdefault("MUJOCO_GL", "egl")
+
+
+def open_renderer(model: "mujoco.MjModel", size: int, max_geom: int = 1000) -> "mujoco.Renderer":
+    import mujoco
+
+    buffer = model.vis.global_
+    buffer.offwidth, buffer.offheight = max(buffer.offwidth, size), max(buffer.offheight, size)
+    try:
+        return mujoco.Renderer(model, size, size, max_geom=max_geom)
+    except Exception as error:
+        raise InputError(
+            f"MuJoCo cannot render here ({error}). On Debian or Ubuntu, run "
+            "`apt-get install libegl1 libgl1 libgl1-mesa-dri`; or choose a backend with MUJOCO_GL."
+        ) from error
 
 
 def renderer_name() -> str:

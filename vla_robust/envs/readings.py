@@ -19,11 +19,11 @@ class Anatomy:
     """The arm's joints, without the gripper's."""
     rated_speeds: Sequence[float]
     """rad/s, one for each of `joints`."""
-    objects: Mapping[str, str]
-    """The name of each movable object, and its body."""
+    objects: Mapping[str, str | int]
+    """The name of each movable object, and its body's name or number."""
 
 
-def geoms_under(model: mujoco.MjModel, body: str) -> np.ndarray:
+def geoms_under(model: mujoco.MjModel, body: str | int) -> np.ndarray:
     """A mask over the model's geoms: those of `body` and of its descendants."""
     inside = np.arange(model.nbody) == model.body(body).id
     for child in range(1, model.nbody):  # MuJoCo numbers parents before their children.

@@ -74,7 +74,7 @@ class Stage:
                 array[...] = original
 
     def _geoms(self, part: str) -> np.ndarray:
-        def under(*bodies: str) -> np.ndarray:
+        def under(*bodies: str | int) -> np.ndarray:
             return np.any([geoms_under(self.model, body) for body in bodies], axis=0)
 
         anatomy = self.anatomy

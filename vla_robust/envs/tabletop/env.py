@@ -9,6 +9,7 @@ from vla_robust.core.observation import ROLES, Observation
 from vla_robust.core.scene import NO_SHIFT, SceneShift
 from vla_robust.core.seeding import keyed_rng
 from vla_robust.envs.base import Env, Expert
+from vla_robust.envs.graphics import open_renderer
 from vla_robust.envs.readings import Probe
 from vla_robust.envs.shifts import Stage
 from vla_robust.envs.snapshots import Snapshot
@@ -18,7 +19,7 @@ from vla_robust.envs.tabletop.expert import next_motion
 from vla_robust.envs.tabletop.model import FINGER_TRAVEL, SUBSTEPS, TABLE_HEIGHT, anatomy, build_model
 from vla_robust.envs.tabletop.tasks import PADS, TASKS, draw_layout
 from vla_robust.envs.tabletop.world import World
-from vla_robust.errors import InputError, check_choice
+from vla_robust.errors import check_choice
 
 DELTA_SCALE = 0.02
 """Metres a step, for an action of 1."""
@@ -40,13 +41,7 @@ class Tabletop(Env):
         self._spins = self.data.qvel[len(JOINTS) + 2 :].reshape(-1, 6)[:, 3:]
         self._delta = config.control == "delta"
         self._stage = Stage(self.model, self.data, anatomy(self.arm), {name: name for name in ROLES})
-        try:
-            self._renderer = mujoco.Renderer(self.model, config.image_size, config.image_size, max_geom=100)
-        except Exception as error:
-            raise InputError(
-                f"MuJoCo cannot render here ({error}). On Debian or Ubuntu, run "
-                "`apt-get install libegl1 libgl1 libgl1-mesa-dri`; or choose a backend with MUJOCO_GL."
-            ) from error
+        self._renderer = open_renderer(self.model, config.image_size, max_geom=100)
 
     def reset(
         self, task: str, initial_state: int | None, seed: int, shift: SceneShift = NO_SHIFT

@@ -1,0 +1,1 @@
+"""Any environment that LeRobot's factory builds."""

@@ -1,0 +1,96 @@
+"""The `Env` over LeRobot's environment factory."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from lerobot.envs.utils import prepare_canonical_observation
+
+from vla_robust.core.observation import ACTION, STATE, Observation
+from vla_robust.core.scene import NO_SHIFT, SceneShift
+from vla_robust.envs.base import Env, EnvSpec
+from vla_robust.errors import InputError, check_choice
+
+STATES_PER_SEED = 1_000_000
+_HALF = 2**31  # Of the seeds that NumPy's global generator takes.
+
+
+def simulator_seed(initial_state: int | None, seed: int) -> int:
+    """Under seed 0, initial state N is LeRobot's episode of seed N. Other seeds share no state with it."""
+    if initial_state is None:
+        return _HALF + seed % _HALF
+    return (seed * STATES_PER_SEED + initial_state) % _HALF
+
+
+class LeRobotEnv(Env):
+    """It steps LeRobot's vector environment of one, as `lerobot-eval` does.
+
+    A subclass that knows its simulator replaces `_start`, `_advance` and `_observe`, to render less.
+
+    Args:
+        make: builds a task's vector environment, from the task's name.
+        config: LeRobot's settings, for their environment processors.
+    """
+
+    live_tasks = 3
+    """How many tasks' simulators are kept, since tasks take turns and each is slow to build."""
+
+    def __init__(self, spec: EnvSpec, make: Callable[[str], Any], config: Any) -> None:
+        self.spec, self._make = spec, make
+        self._before, self._after = config.get_env_processors()
+        self._tasks = {task.name: task for task in spec.tasks}
+        self._vectors: dict[str, Any] = {}  # The least recently used comes first.
+        self._success = False
+
+    def reset(
+        self, task: str, initial_state: int | None, seed: int, shift: SceneShift = NO_SHIFT
+    ) -> Observation:
+        check_choice(f"{self.spec.name} task", task, self._tasks)
+        if task not in self._vectors and len(self._vectors) == self.live_tasks:
+            self._vectors.pop(next(iter(self._vectors))).close()
+        self._vector = self._vectors.pop(task) if task in self._vectors else self._make(task)
+        self._vectors[task], self._task = self._vector, self._tasks[task]
+        self._success, self.ended, self.progress = False, False, None
+        self._start(simulator_seed(initial_state, seed))
+        return self._observe(True, shift)
+
+    def step(self, action: np.ndarray, render: bool = True, shift: SceneShift = NO_SHIFT) -> Observation:
+        action, size = np.asarray(action, np.float32), len(self.spec.action_names)
+        if action.shape != (size,) or not np.isfinite(action).all():
+            raise InputError(f"{self.spec.name} takes {size} finite numbers as an action, but got {action}.")
+        self._advance(action)
+        return self._observe(render, shift)
+
+    @property
+    def success(self) -> bool:
+        return self._success
+
+    def close(self) -> None:
+        while self._vectors:
+            self._vectors.popitem()[1].close()
+
+    def _start(self, seed: int) -> None:
+        self._before.reset()
+        self._after.reset()
+        self._values, self._info = self._vector.reset(seed=[seed])
+
+    def _advance(self, action: np.ndarray) -> None:
+        command = self._after({ACTION: torch.tensor(action)[None]})[ACTION].numpy()
+        self._values, _, terminated, truncated, self._info = self._vector.step(command)
+        self._success, self.ended = bool(self._info["is_success"][0]), bool(terminated[0] or truncated[0])
+        if "progress" in (metrics := self._info["metrics"]):
+            self.progress = 1.0 if self._success else float(np.clip(metrics["progress"][0], 0, 1))
+
+    def _observe(self, render: bool, shift: SceneShift) -> Observation:
+        values, (instruction,) = self._values, self._info["task"]
+        if self._before.steps:
+            processed = self._before(prepare_canonical_observation(values) | {"task": [instruction]})
+            (instruction,) = processed["task"]
+            values = {STATE: processed[STATE].numpy()} | {
+                key: (processed[key] * 255).round().clamp(0, 255).byte().permute(0, 2, 3, 1).numpy()
+                for key in self.spec.cameras.values()
+            }
+        cameras = self.spec.cameras if render else {}
+        frames = {name: np.ascontiguousarray(values[key][0]) for name, key in cameras.items()}
+        return Observation(values[STATE][0].astype(np.float32), frames, instruction)
