@@ -53,6 +53,6 @@ def play(
             render = controller.wants_frames or fault.wants_frames(step + 1)
             observation = env.step(action, render, fault.shift(step + 1))
             recorder.add_step(action)
-            if env.success:
+            if env.success or env.ended:
                 break
     return recorder.finish(fault.onset, seen.instruction, controller.executed_steps)

@@ -22,8 +22,8 @@ def nominal_episode(
             action = controller.act(observation)
             with simulating():
                 observation = env.step(action, controller.wants_frames)
-                if env.success:
-                    return True
+                if env.success or env.ended:
+                    return bool(env.success)
     return False
 
 

@@ -38,6 +38,7 @@ class SimState:
     probe: _Readings | None = None
     progress: float | None = None
     success: bool = False
+    ended: bool = False
 
 
 def saves(env: Env) -> bool:
@@ -82,6 +83,7 @@ class StepCache:
                 probe=_Readings(probe.constants, probe.state_hash, probe.read()) if probe else None,
                 progress=env.progress,
                 success=bool(env.success),
+                ended=env.ended,
             )
         if keep:
             self._steps[key] = self._now
@@ -119,6 +121,7 @@ class SharedEnv(Env):
         keep = self._fault.onset is None or self._steps < self._fault.onset
         self._state, self._steps = self._cache.step(self._state, action, render, shift, keep), self._steps + 1
         self.progress, self.probe = self._state.progress, cast(Any, self._state.probe)
+        self.ended = self._state.ended
         return self._state.observation.copy()
 
     @property
