@@ -23,6 +23,7 @@ Expert = Callable[[], np.ndarray]
 _CAPABILITIES = {
     "gripper": "a gripper as the last action",
     "scene_shifts": "drawing the scene from another view, in another light or without some part",
+    "camera_moves": "turning and shifting a fixed camera",
     "expert": "a scripted expert",
     "actuation": "a description of the actions that keep the robot still",
 }
@@ -65,6 +66,8 @@ class EnvSpec:
     """Whether the last action is a gripper's, which closes above zero."""
     scene_shifts: bool = True
     """Whether `reset` and `step` draw the `SceneShift` that they are given."""
+    camera_moves: bool = field(default=False, kw_only=True)
+    """Whether they also draw its `bumped`. If not, the fault `bump` warps the frames."""
     expert: bool = True
     push_size: float | None = None
     """The deviation of the pushes that `collect` adds to the expert's actions. None suits an arm."""

@@ -19,10 +19,11 @@ from PIL import Image
 from vla_robust.core.atomic import atomic_file, atomic_folder
 from vla_robust.core.files import cache_folder, claim
 from vla_robust.core.numbers import check_range
-from vla_robust.core.observation import ACTION, STATE, Frames
+from vla_robust.core.observation import ACTION, SCENE, STATE, Frames
 from vla_robust.core.progress import ProgressBar
-from vla_robust.core.scene import NO_SHIFT, SceneShift
-from vla_robust.core.seeding import keyed_seed
+from vla_robust.core.rig import camera_kinds
+from vla_robust.core.scene import NO_SHIFT, CameraMove, SceneShift
+from vla_robust.core.seeding import keyed_rng, keyed_seed
 from vla_robust.core.sources import own_code, versions
 from vla_robust.envs.base import EnvConfig, EnvSpec, environment_code
 from vla_robust.envs.demonstrations import Demonstration, demonstrate
@@ -33,6 +34,8 @@ FORMAT = 1
 FILES_PER_CHUNK = 1000
 FRAMES_FOR_STATISTICS = 4
 MOST_EPISODES = 100_000
+VIEW_SEVERITY = 5
+"""The largest `bump` that comes with an `orbit`."""
 
 
 @dataclass
@@ -43,17 +46,20 @@ class Recording:
         episodes: how many, in all; the tasks take turns.
         push_rate: the chance, at each step, that a random push begins.
         stored_size: shrink frames to this many pixels a side; None keeps the environment's size.
+        orbit: two episodes in three get a view of their own, up to this many degrees around the scene.
     """
 
     episodes: int = 250
     seed: int = 0
     push_rate: float = 0.04
     stored_size: int | None = None
+    orbit: float = 0.0
 
     def __post_init__(self) -> None:
         check_range("episodes", self.episodes, 1, MOST_EPISODES)
         check_range("push_rate", self.push_rate, 0, 1)
         check_range("stored_size", self.stored_size, 16)
+        check_range("orbit", self.orbit, 0, 180)
 
 
 def record(
@@ -87,8 +93,9 @@ def record(
             for index, path in enumerate(paths):
                 if not path.exists():
                     episode, task = divmod(index, len(spec.tasks))
+                    view = _own_view(spec, recording, index, shift)
                     steps = demonstrate(
-                        simulator, spec.tasks[task], episode, recording.seed, recording.push_rate, shift
+                        simulator, spec.tasks[task], episode, recording.seed, recording.push_rate, view
                     )
                     with atomic_file(path) as draft:
                         pq.write_table(_table(steps, spec, features, index, first_frame), draft)
@@ -114,6 +121,8 @@ def recording_manifest(
     spec.require("expert", "Recording demonstrations")
     if shift != NO_SHIFT:
         spec.require("scene_shifts", "Recording a shifted scene")
+    if recording.orbit:
+        spec.require("camera_moves", "Recording from several views")
     settings = {"env": {"name": spec.name, "version": spec.version, **asdict(env)}, **asdict(recording)}
     return {
         "kind": "collect",
@@ -124,6 +133,17 @@ def recording_manifest(
             "env": environment_code(env),
         },
     }
+
+
+def _own_view(spec: EnvSpec, recording: Recording, index: int, shift: SceneShift) -> SceneShift:
+    if not recording.orbit or index % 3 == 0:
+        return shift
+    rng, bumped = keyed_rng("view", recording.seed, index), []
+    for name, kind in camera_kinds(spec.cameras).items():
+        if kind == SCENE:
+            bump = CameraMove.drawn(rng.uniform(0, VIEW_SEVERITY), rng)
+            bumped.append((name, replace(bump, orbit=rng.uniform(-recording.orbit, recording.orbit))))
+    return replace(shift, bumped=tuple(bumped))
 
 
 def _data_path(index: int) -> str:

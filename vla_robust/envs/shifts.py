@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from vla_robust.core.scene import SceneShift
+from vla_robust.core.scene import CameraMove, SceneShift
 from vla_robust.envs.readings import Anatomy, geoms_under
 
 # DART's offsets of the scene camera's world position, in metres.
@@ -33,6 +33,14 @@ def moved_camera(position: np.ndarray, viewpoint: str) -> tuple[np.ndarray, np.n
     return moved, Rotation.from_euler("yz", [-elevation, azimuth]).as_matrix()
 
 
+def bumped_camera(position: np.ndarray, axes: np.ndarray, move: CameraMove) -> tuple[np.ndarray, np.ndarray]:
+    """The new position and axes. A MuJoCo camera has y up, and looks along −z."""
+    orbit, flip = Rotation.from_euler("z", move.orbit, degrees=True).as_matrix(), np.diag([1, -1, -1])
+    own = orbit @ axes @ flip
+    turn = Rotation.from_rotvec(move.turn, degrees=True).as_matrix()
+    return orbit @ position + own @ move.shift, own @ turn @ flip
+
+
 @dataclass
 class Stage:
     """The cameras, lights and parts of one model. `cameras` maps our name of each camera to MuJoCo's."""
@@ -47,13 +55,14 @@ class Stage:
         """Render the camera `name` inside this block. Only fields that physics never reads are touched."""
         model, data = self.model, self.data
         edits: list[tuple[np.ndarray, object, object]] = []
+        camera = model.camera(self.cameras[name]).id
+        position, axes = data.cam_xpos[camera].copy(), data.cam_xmat[camera].reshape(3, 3).copy()
         if shift.viewpoint and name in shift.moved:
-            camera = model.camera(self.cameras[name]).id
-            position, turn = moved_camera(data.cam_xpos[camera], shift.viewpoint)
-            edits += [
-                (data.cam_xpos, camera, position),
-                (data.cam_xmat, camera, (turn @ data.cam_xmat[camera].reshape(3, 3)).ravel()),
-            ]
+            position, turn = moved_camera(position, shift.viewpoint)
+            axes = turn @ axes
+        if move := dict(shift.bumped).get(name):
+            position, axes = bumped_camera(position, axes, move)
+        edits += [(data.cam_xpos, camera, position), (data.cam_xmat, camera, axes.ravel())]
         if shift.light:
             edits += [
                 (data.light_xpos, ..., LIGHT_POSITION),

@@ -236,6 +236,8 @@ def make_plan(
         device=choose_device(settings.device),
         settings=settings,
     )
+    if spec.camera_moves:
+        plan = replace(plan, faults=[fault.in_scene() for fault in plan.faults])
     check_environment(spec, plan.stacks, plan.faults)
     in_scene = [fault.label for fault in plan.faults if fault.shift != NO_SHIFT]
     for label, stack in plan.stacks.items():

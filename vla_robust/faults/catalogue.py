@@ -10,6 +10,7 @@ from vla_robust.core.rig import ALL
 from vla_robust.core.scene import PARTS, VIEWPOINTS
 from vla_robust.errors import InputError, unknown
 from vla_robust.faults.attacks import PGD, Patch, read_patch
+from vla_robust.faults.bump import Bump
 from vla_robust.faults.corruptions import CORRUPTIONS, checked_angle, checked_severity
 from vla_robust.faults.effects import Blackout, Corruption, Delay, Effect, Freeze, Noise, SensorNoise
 from vla_robust.faults.fault import CLEAN
@@ -44,6 +45,7 @@ KINDS = {
     "freeze": Kind((), effect=Freeze),
     "delay": Kind((), settings=("steps",), effect=Delay),
     **{f"view_{viewpoint}": Kind(FIXED, follows_run=False) for viewpoint in VIEWPOINTS},
+    **{name: Kind(FIXED, "random", ("severity",), Bump, follows_run=False) for name in ("bump", "turn")},
     "light": Kind(None),
     "noise": Kind(FIXED, settings=("size",), effect=Noise),
     **{f"hide_{part}": Kind(()) for part in PARTS},

@@ -126,7 +126,7 @@ def _from_text(label: str, value: object, own: Settings, options: Settings, run:
             )
         shared["schedule"] = parse_schedule(defaults.pop())
     for place, part in enumerate(parts):
-        given = shared if part.kind.follows_run else own
+        given = shared if part.kind.follows_run else {"severity": shared["severity"]} | own
         taken = {key: given[key] for key in part.accepts if key in given}
         parts[place] = Part(part.name, taken | dict(part.settings))
     return _unresolved(label or text, shared["schedule"], *assemble(parts))

@@ -8,10 +8,11 @@ import numpy as np
 
 from vla_robust.core.observation import ROLES, WRIST, Frames
 from vla_robust.core.rig import Rig, camera_kinds, select_cameras
-from vla_robust.core.scene import NO_SHIFT, SceneShift
+from vla_robust.core.scene import NO_SHIFT, CameraMove, SceneShift
 from vla_robust.core.seeding import keyed_rng
 from vla_robust.errors import InputError
 from vla_robust.faults.attacks import PGD, Gradient, Patch, Pixels, ascend
+from vla_robust.faults.bump import Bump
 from vla_robust.faults.effects import Effect, Feed, Freeze
 from vla_robust.faults.schedules import Key, Schedule, Timeline
 from vla_robust.faults.targets import EACH, Target, aim
@@ -45,7 +46,7 @@ class Fault:
             return
         if self.label.lower() == CLEAN:
             raise InputError(f"The label {self.label!r} is kept for runs with no fault. Choose another.")
-        if self.schedule.course == "gradual" and self.shift != NO_SHIFT:
+        if self.schedule.course == "gradual" and (self.shift != NO_SHIFT or self._bumps):
             raise InputError(
                 f"The fault {self.label!r} shifts the scene, and two scenes cannot be blended gradually. "
                 "Choose another schedule."
@@ -56,6 +57,16 @@ class Fault:
                 f"The fault {self.label!r} freezes for one replan, which sees a fresh frame, "
                 "so it would change nothing. Let it last 2 replans or more."
             )
+
+    @property
+    def _bumps(self) -> list[Bump]:
+        return [effect for effect in self.effects if isinstance(effect, Bump)]
+
+    def in_scene(self) -> Self:
+        """For a simulator that can move its cameras: it draws the bumps, and no frame is warped."""
+        effects = (replace(each, in_scene=True) if isinstance(each, Bump) else each for each in self.effects)
+        bumped = tuple((bump.camera, CameraMove()) for bump in self._bumps)  # Each episode draws its own.
+        return replace(self, effects=tuple(effects), shift=replace(self.shift, bumped=bumped))
 
     @property
     def cameras(self) -> tuple[str, ...]:
@@ -78,9 +89,13 @@ class Fault:
                     f"There is no camera {missing[0]!r} among {', '.join(rig)}. Name one of these."
                 )
             kinds = camera_kinds(rig, *others)
-            if moving := [name for name in shift.moved if shift.viewpoint and kinds[name] == WRIST]:
+            bumped = [bump.camera for bump in fault._bumps]
+            if len({*bumped}) < len(bumped):
+                raise InputError("A bump includes a turn. Keep one of the two.")
+            moved = [*(shift.moved if shift.viewpoint else ()), *bumped]
+            if moving := [name for name in moved if kinds[name] == WRIST]:
                 raise InputError(
-                    f"A viewpoint moves a fixed camera, and {moving[0]} is on the arm. Name another."
+                    f"A viewpoint or bump moves a fixed camera, and {moving[0]} is on the arm. Name another."
                 )
         except InputError as error:
             raise InputError(f"In the fault {self.label!r}: {error}") from error
@@ -177,6 +192,10 @@ class FaultRun:
         self._fault, timeline = fault, self._timeline
         self._attacks = [effect for effect in fault.effects if isinstance(effect, PGD)]
         self._feeds = [(effect, Feed(timeline, {})) for effect in fault.effects] if timeline else []
+        bumps = [(each, feed) for each, feed in self._feeds if isinstance(each, Bump) and each.in_scene]
+        self._shift = replace(
+            fault.shift, bumped=tuple((each.camera, each.move(feed)) for each, feed in bumps)
+        )
 
     @property
     def onset(self) -> int | None:
@@ -188,7 +207,7 @@ class FaultRun:
         return any(effect.keeps(step, feed.timeline) for effect, feed in self._feeds)
 
     def shift(self, step: int) -> SceneShift:
-        return self._fault.shift if self.strength(step) else NO_SHIFT
+        return self._shift if self.strength(step) else NO_SHIFT
 
     def apply(self, frames: Frames, step: int) -> Frames:
         """The frames that the policy sees. `frames` is not modified."""

@@ -65,6 +65,7 @@ class LiberoConfig(EnvConfig):
             translation=(0, 1, 2),
             rotation=(3, 4, 5),
             executed_steps=8,
+            camera_moves=True,
             actuation=Actuation(range(len(POSE)), resting={len(POSE): -1}),
         )
 

@@ -60,6 +60,7 @@ class TabletopConfig(EnvConfig):
             translation=(0, 1, 2) if delta else (),
             rotation=(),
             executed_steps=4,
+            camera_moves=True,
             actuation=Actuation((0, 1, 2), resting={3: -1})
             if delta
             else Actuation(
