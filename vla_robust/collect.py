@@ -16,7 +16,7 @@ def main(config: CollectConfig) -> None:
     recording = Recording(**{field.name: getattr(config, field.name) for field in fields(Recording)})
     manifest = recording_manifest(config.env, recording)
     output = Output.of(config, "collect", in_sweep()).folder(manifest)
-    print(f"Dataset: {record(config.env, recording, output)}")
+    print(f"Dataset: {record(config.env, recording, output, workers=config.workers)}")
 
 
 if __name__ == "__main__":

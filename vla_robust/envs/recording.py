@@ -7,7 +7,9 @@ metadata at the end. A stopped recording resumes from its last episode.
 
 import io
 import json
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +21,16 @@ from PIL import Image
 from vla_robust.core.atomic import atomic_file, atomic_folder
 from vla_robust.core.files import cache_folder, claim
 from vla_robust.core.numbers import check_range
-from vla_robust.core.observation import ACTION, SCENE, STATE, Frames
+from vla_robust.core.observation import ACTION, SCENE, STATE
 from vla_robust.core.progress import ProgressBar
 from vla_robust.core.rig import camera_kinds
 from vla_robust.core.scene import NO_SHIFT, CameraMove, SceneShift
 from vla_robust.core.seeding import keyed_rng, keyed_seed
 from vla_robust.core.sources import own_code, versions
-from vla_robust.envs.base import EnvConfig, EnvSpec, environment_code
-from vla_robust.envs.demonstrations import Demonstration, demonstrate
-from vla_robust.envs.graphics import render_gpu, rendering_on
+from vla_robust.envs.base import Env, EnvConfig, EnvSpec, environment_code
+from vla_robust.envs.demonstrations import demonstrate
+from vla_robust.envs.graphics import render_gpu
+from vla_robust.envs.parallel import on_simulators
 from vla_robust.errors import check_choice
 
 FORMAT = 1
@@ -36,6 +39,7 @@ FRAMES_FOR_STATISTICS = 4
 MOST_EPISODES = 100_000
 VIEW_SEVERITY = 5
 """The largest `bump` that comes with an `orbit`."""
+Columns = dict[str, list[Any]]
 
 
 @dataclass
@@ -70,10 +74,12 @@ def record(
     shift: SceneShift = NO_SHIFT,
     *,
     wait: bool = False,
+    workers: int = 0,
 ) -> Path:
     """Write the dataset to `output`, or finish the one that the same call began there.
 
     `only` names the one task to record. `shift` changes the frames, and no placement or action.
+    `workers` are processes, as for `on_simulators`. Their number changes nothing in the dataset.
     """
     spec = env.describe()
     if only is not None:
@@ -84,24 +90,20 @@ def record(
         if (output / "meta").exists():
             return output
         paths = [output / _data_path(index) for index in range(recording.episodes)]
+        missing = [index for index, path in enumerate(paths) if not path.exists()]
+        episodes = on_simulators(
+            env, partial(_columns, spec, recording, shift), missing, workers, render_gpu()
+        )
         first_frame = 0
-        progress = ProgressBar("Recording demonstrations", len(paths), "episode")
-        with rendering_on(render_gpu()), env.build() as simulator, progress:
-            features = _features(
-                spec, simulator.reset(spec.tasks[0].name, 0, 0).frames, recording.stored_size
-            )
+        with closing(episodes), ProgressBar("Recording demonstrations", len(paths), "episode") as progress:
             for index, path in enumerate(paths):
                 if not path.exists():
-                    episode, task = divmod(index, len(spec.tasks))
-                    view = _own_view(spec, recording, index, shift)
-                    steps = demonstrate(
-                        simulator, spec.tasks[task], episode, recording.seed, recording.push_rate, view
-                    )
+                    table = _table(next(episodes), spec, index, first_frame)
                     with atomic_file(path) as draft:
-                        pq.write_table(_table(steps, spec, features, index, first_frame), draft)
+                        pq.write_table(table, draft)
                 first_frame += pq.read_metadata(path).num_rows
                 progress.advance()
-        _write_metadata(output, paths, spec, features)
+        _write_metadata(output, paths, spec, _features(spec, pq.read_table(paths[0]).to_pydict()))
     return output
 
 
@@ -153,14 +155,14 @@ def _data_path(index: int) -> str:
     return DEFAULT_DATA_PATH.format(chunk_index=chunk, file_index=file)
 
 
-def _features(spec: EnvSpec, frames: Frames, size: int | None) -> dict[str, dict[str, Any]]:
+def _features(spec: EnvSpec, columns: Columns) -> dict[str, dict[str, Any]]:
     images = {
         key: {
             "dtype": "image",
-            "shape": (size, size, 3) if size else frames[name].shape,
+            "shape": (*Image.open(io.BytesIO(columns[key][0]["bytes"])).size[::-1], 3),
             "names": ["height", "width", "channels"],
         }
-        for name, key in spec.cameras.items()
+        for key in spec.cameras.values()
     }
     vectors = {STATE: spec.state_names, ACTION: spec.action_names}
     return images | {
@@ -173,33 +175,41 @@ def _instructions(spec: EnvSpec) -> list[str]:
     return list(dict.fromkeys(task.instruction for task in spec.tasks))
 
 
-def _table(
-    steps: Demonstration, spec: EnvSpec, features: dict[str, Any], index: int, first_frame: int
-) -> pa.Table:
-    from lerobot.datasets.feature_utils import get_hf_features_from_features
-    from lerobot.utils.constants import DEFAULT_FEATURES
-
-    frames = np.arange(len(steps))
-    columns = {
-        key: [
-            {"bytes": _png(seen.frames[name], *features[key]["shape"][:2]), "path": None} for seen, _ in steps
-        ]
+def _columns(spec: EnvSpec, recording: Recording, shift: SceneShift, simulator: Env, index: int) -> Columns:
+    """Of the dataset's episode `index`, without those that depend on the episodes before it."""
+    episode, task = divmod(index, len(spec.tasks))
+    view = _own_view(spec, recording, index, shift)
+    steps = demonstrate(simulator, spec.tasks[task], episode, recording.seed, recording.push_rate, view)
+    return {
+        key: [{"bytes": _png(seen.frames[name], recording.stored_size), "path": None} for seen, _ in steps]
         for name, key in spec.cameras.items()
     } | {
         STATE: [seen.state.tolist() for seen, _ in steps],
         ACTION: [action.tolist() for _, action in steps],
-        "timestamp": (frames / spec.fps).tolist(),
-        "frame_index": frames.tolist(),
-        "episode_index": [index] * len(steps),
-        "index": (first_frame + frames).tolist(),
         "task_index": [_instructions(spec).index(steps[0][0].instruction)] * len(steps),
     }
-    return pa.table(columns, schema=get_hf_features_from_features(features | DEFAULT_FEATURES).arrow_schema)
 
 
-def _png(frame: np.ndarray, height: int, width: int) -> bytes:
-    buffer = io.BytesIO()
-    Image.fromarray(frame).resize((width, height), Image.Resampling.BOX).save(buffer, "png", compress_level=1)
+def _table(columns: Columns, spec: EnvSpec, index: int, first_frame: int) -> pa.Table:
+    from lerobot.datasets.feature_utils import get_hf_features_from_features
+    from lerobot.utils.constants import DEFAULT_FEATURES
+
+    frames = np.arange(len(columns[ACTION]))
+    places = {
+        "timestamp": (frames / spec.fps).tolist(),
+        "frame_index": frames.tolist(),
+        "episode_index": [index] * len(frames),
+        "index": (first_frame + frames).tolist(),
+    }
+    schema = get_hf_features_from_features(_features(spec, columns) | DEFAULT_FEATURES).arrow_schema
+    return pa.table(columns | places, schema=schema)
+
+
+def _png(frame: np.ndarray, size: int | None) -> bytes:
+    buffer, image = io.BytesIO(), Image.fromarray(frame)
+    image.resize((size, size) if size else image.size, Image.Resampling.BOX).save(
+        buffer, "png", compress_level=1
+    )
     return buffer.getvalue()
 
 

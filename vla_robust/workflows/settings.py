@@ -152,6 +152,12 @@ class DryRunConfig(Dataset):
 class CollectConfig(Recording):
     env: EnvConfig = field(kw_only=True)
     output: str | None = None
+    workers: int = 0
+    """Processes that simulate; 0 stays in this one. They change nothing in the dataset."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("workers", self.workers, 0, 256)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from vla_robust.envs.generic.naming import EXECUTED_STEPS, library_versions
 VERSION = 1
 """Raise it with any change that changes episodes."""
 AXES = ("agent.x", "agent.y")
-PUSH_SIZE = 8.0
+PUSH_SIZE = 15.0
 """In the table's units, of which a side has 512."""
 
 

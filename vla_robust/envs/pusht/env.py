@@ -1,7 +1,6 @@
 """PushT, with LeRobot's physics and pixels. It draws only the frames that are read."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import cv2
@@ -32,9 +31,13 @@ class PushT(LeRobotEnv):
         super().__init__(spec, lambda _: make_task_env(config), config)
 
     def expert(self) -> Expert:
-        from vla_robust.envs.pusht.expert import expert_action
+        from vla_robust.envs.pusht.expert import next_target
 
-        return partial(expert_action, self._simulator)
+        def act() -> np.ndarray:
+            truth = self._simulator._get_info()
+            return next_target(truth["pos_agent"], truth["vel_agent"], truth["block_pose"])
+
+        return act
 
     def save(self) -> tuple[_World, int]:
         return self._world, len(self._world.actions)
