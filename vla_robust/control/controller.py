@@ -91,13 +91,14 @@ class Controller:
     def reset(self, *key: int | str) -> None:
         """Start an episode whose random draws depend on `key` alone: a seed, and whatever else names it."""
         self.close()
-        self._key, self._replans = key, 0
+        self._key, self._replans, self._asked = key, 0, 0
         self.sent = None
         self._judge = HealthJudge(partial(normalised_states, self.policy))
         for module in self.policy.modules():
             if module.training:
                 self._undo.callback(setattr, module, "training", True)
         self.policy.eval()
+        self.policy.reset()
         for method in self.methods:
             self._undo.callback(self._end, method)
             with self.computing():
@@ -205,6 +206,8 @@ class Controller:
     def _ask(self, observation: Observation, oracle: Oracle | None) -> Replan:
         policy, previous, index = self.policy, self.replan, self._replans
         noise = policy.draw_noise(1, self.rng("flow", index))
+        if index and not previous:
+            policy.resume()
         self._tell(oracle)
         for method in self.methods:
             observation = method.on_observation(self, observation)
@@ -226,7 +229,12 @@ class Controller:
             method.on_replan(self, replan)
         for method in self.methods:
             method.on_plan(self, replan)
-        self.trace = replan.trace
+        self.trace, self._asked = replan.trace, self._asked + 1
+        if self.policy.stateful and self.policy.calls != self._asked:
+            raise InputError(
+                f"This {self.policy.family} policy keeps state, and gave {self.policy.calls} chunks for "
+                f"{self._asked} replans. Use no method that samples it, and run one episode at a time."
+            )
         chunk = replan.chunk if replan.plan is None else replan.plan
         actions = self.policy.to_robot(chunk[None], state_batch(replan.observation))
         return actions[0, : self.executed_steps].numpy().copy()
@@ -267,4 +275,5 @@ def check_executed_steps(executed_steps: int, chunk_size: int) -> None:
     if not 1 <= executed_steps <= chunk_size:
         raise InputError(
             f"executed_steps={executed_steps} must be from 1 to the policy's chunk size, {chunk_size}."
+            + " It gives one action at a time, so set executed_steps=1." * (chunk_size == 1)
         )

@@ -70,7 +70,21 @@ class Policy(Buildable, Trainable):
     """Whether a camera can be left out exactly."""
     compiler: Any = None
     """A backend of `torch.compile`, such as "inductor", for the steps of flow matching. None is eager."""
+    calls = 0
+    """How many chunks a `stateful` policy has given since `reset`."""
     _bias: Tensor | None = None
+
+    @property
+    def stateful(self) -> bool:
+        """Whether a chunk depends on earlier calls. It must then be asked once at each replan, in order."""
+        return False
+
+    def reset(self) -> None:
+        """An episode starts. A `stateful` policy extends this to forget the last one."""
+        self.calls = 0
+
+    def resume(self) -> None:
+        """The robot was held, so what a `stateful` policy planned before that was not executed."""
 
     def predict(self, batch: dict[str, Any]) -> Tensor:
         """Normalised chunks, B × H × A, for what `preprocess` gives. It may draw from torch's own generator.
@@ -130,6 +144,8 @@ class Policy(Buildable, Trainable):
         """
         if noise.shape[1:] != self.noise_shape:
             raise InputError(f"The noise is {tuple(noise.shape)}. Give batch × {self.noise_shape}.")
+        if self.stateful:
+            self.calls += len(noise)
         chunks = self._sample(encoding, upload(noise.float(), self.device))
         return chunks if self._bias is None else chunks + self._bias
 
