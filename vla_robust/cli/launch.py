@@ -77,11 +77,10 @@ def register(schema: type, about: str | None, overlay: str | None, arguments: Se
     store = ConfigStore.instance()
     takes_env = "env" in schema.__dataclass_fields__  # type: ignore[attr-defined]
     # Another package's environment may be slow to import, or broken, so it is loaded only when it is named.
-    named = {
-        word for each in arguments if each.startswith("env=") for word in re.findall(r"[\w.-]+", each[4:])
-    }
+    chosen = [re.sub(r"\w+\(|\w*\*\w*", " ", each[4:]) for each in arguments if each.startswith("env=")]
+    named = [word for each in chosen for word in re.findall(r"[\w.-]+", each)]  # Also those of a sweep.
     offered = list(offered_environments()) if takes_env else []
-    for name in (*ENVIRONMENTS, *named.intersection(offered)) if takes_env else ():
+    for name in (*ENVIRONMENTS, *named) if takes_env else ():
         store.store(name, environment_class(name), group="env")
     for name, file in shipped(overlay).items() if overlay else ():
         store.store(name, OmegaConf.load(file), group=overlay, package="_global_")
@@ -89,7 +88,7 @@ def register(schema: type, about: str | None, overlay: str | None, arguments: Se
     defaults: list[Any] = ["settings", "_self_"]
     defaults += [{"env": "tabletop"}] if takes_env else []
     defaults += [{overlay: None}] if overlay else []
-    choices = {"env": [*sorted(ENVIRONMENTS), *offered]} if takes_env else {}
+    choices = {"env": [*sorted(ENVIRONMENTS), *offered, "or any type of LeRobot's"]} if takes_env else {}
     choices |= {overlay: [*shipped(overlay)]} if overlay else {}
     quiet = {
         "run": {"dir": "."},

@@ -171,9 +171,16 @@ class EnvConfig(ABC):
     @abstractmethod
     def build(self) -> Env: ...
 
+    def more_code(self) -> Code:
+        """What its episodes depend on, that its class does not import."""
+        return {}
+
 
 def environment_code(env: EnvConfig) -> Code:
     """What its episodes depend on. A user's settings may name files; the tasks change no episode."""
     if type(env).__module__.startswith(f"{OURS}."):
-        return identify(type(env))
-    return identify(type(env), {key: value for key, value in vars(env).items() if key != "tasks"})
+        return identify(type(env)) | env.more_code()
+    return (
+        identify(type(env), {key: value for key, value in vars(env).items() if key != "tasks"})
+        | env.more_code()
+    )

@@ -7,7 +7,7 @@ from vla_robust.envs.libero.config import LiberoConfig
 from vla_robust.envs.metaworld.config import MetaWorldConfig
 from vla_robust.envs.pusht.config import PushTConfig
 from vla_robust.envs.tabletop.config import TabletopConfig
-from vla_robust.errors import InputError, unknown
+from vla_robust.errors import InputError, check_choice
 
 ENVIRONMENTS: dict[str, type[EnvConfig]] = {
     "tabletop": TabletopConfig,
@@ -24,11 +24,15 @@ def offered_environments() -> dict[str, EntryPoint]:
 
 
 def environment_class(name: str) -> type[EnvConfig]:
+    """Ours, else an installed package's, else the one that LeRobot has registered."""
     if name in ENVIRONMENTS:
         return ENVIRONMENTS[name]
     offered = offered_environments()
     if name not in offered:
-        raise unknown("environment", name, [*ENVIRONMENTS, *offered])
+        from vla_robust.envs.generic.config import registered_types, settings_class  # It loads torch.
+
+        check_choice("environment", name, dict.fromkeys([*ENVIRONMENTS, *offered, *registered_types()]))
+        return settings_class(name)
     try:
         return offered[name].load()
     except (ImportError, AttributeError) as error:

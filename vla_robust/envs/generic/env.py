@@ -1,5 +1,6 @@
 """The `Env` over LeRobot's environment factory."""
 
+import random
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from vla_robust.core.scene import NO_SHIFT, SceneShift
 from vla_robust.envs.base import Env, EnvSpec
 from vla_robust.errors import InputError, check_choice
 
+Values = dict[str, Any]
 STATES_PER_SEED = 1_000_000
 _HALF = 2**31  # Of the seeds that NumPy's global generator takes.
 
@@ -21,6 +23,41 @@ def simulator_seed(initial_state: int | None, seed: int) -> int:
     if initial_state is None:
         return _HALF + seed % _HALF
     return (seed * STATES_PER_SEED + initial_state) % _HALF
+
+
+def numbered_states(vector: Any) -> int | None:
+    """LeRobot's wrapper of LIBERO and its relatives takes its start from a list, whatever the seed."""
+    states = [getattr(each, "_init_states", None) for each in getattr(vector, "_envs", ())]
+    return None if not states or states[0] is None else len(states[0])
+
+
+def start(vector: Any, seed: int, number: int) -> tuple[Values, Values]:
+    """Reset a vector environment. Some simulators draw from the global generators, and never seed them."""
+    vector.call("_max_episode_steps")  # It builds the simulator.
+    if numbered_states(vector):
+        vector._envs[0].init_state_id = number
+    before = random.getstate(), np.random.get_state()  # noqa: NPY002
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    try:
+        return vector.reset(seed=[seed])
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])  # noqa: NPY002
+
+
+def processed(processor: Any, values: Values, info: Values) -> tuple[Values, str]:
+    """One environment's arrays and instruction, after LeRobot's environment preprocessor."""
+    instructions = list(info["task"])
+    if processor.steps:
+        batch = processor(prepare_canonical_observation(values) | {"task": instructions})
+        instructions, values = batch["task"], {}
+        for key, value in batch.items():
+            if key.startswith("observation.image"):
+                value = (value * 255).round().clamp(0, 255).byte().permute(0, 2, 3, 1)
+            if key.startswith("observation.") and isinstance(value, torch.Tensor):
+                values[key] = value.cpu().numpy()
+    return {key: value[0] for key, value in values.items()}, instructions[0]
 
 
 class LeRobotEnv(Env):
@@ -52,6 +89,7 @@ class LeRobotEnv(Env):
         self._vector = self._vectors.pop(task) if task in self._vectors else self._make(task)
         self._vectors[task], self._task = self._vector, self._tasks[task]
         self._success, self.ended, self.progress = False, False, None
+        self._number = seed if initial_state is None else initial_state
         self._start(simulator_seed(initial_state, seed))
         return self._observe(True, shift)
 
@@ -73,7 +111,7 @@ class LeRobotEnv(Env):
     def _start(self, seed: int) -> None:
         self._before.reset()
         self._after.reset()
-        self._values, self._info = self._vector.reset(seed=[seed])
+        self._values, self._info = start(self._vector, seed, self._number)
 
     def _advance(self, action: np.ndarray) -> None:
         command = self._after({ACTION: torch.tensor(action)[None]})[ACTION].numpy()
@@ -83,14 +121,7 @@ class LeRobotEnv(Env):
             self.progress = 1.0 if self._success else float(np.clip(metrics["progress"][0], 0, 1))
 
     def _observe(self, render: bool, shift: SceneShift) -> Observation:
-        values, (instruction,) = self._values, self._info["task"]
-        if self._before.steps:
-            processed = self._before(prepare_canonical_observation(values) | {"task": [instruction]})
-            (instruction,) = processed["task"]
-            values = {STATE: processed[STATE].numpy()} | {
-                key: (processed[key] * 255).round().clamp(0, 255).byte().permute(0, 2, 3, 1).numpy()
-                for key in self.spec.cameras.values()
-            }
+        values, instruction = processed(self._before, self._values, self._info)
         cameras = self.spec.cameras if render else {}
-        frames = {name: np.ascontiguousarray(values[key][0]) for name, key in cameras.items()}
-        return Observation(values[STATE][0].astype(np.float32), frames, instruction)
+        frames = {name: np.ascontiguousarray(values[key]) for name, key in cameras.items()}
+        return Observation(values[STATE].astype(np.float32), frames, instruction)
