@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from vla_robust.cameras.restoration.settings import RestoreSettings
 from vla_robust.core.numbers import check_integers, flag
 from vla_robust.errors import InputError, check_choice
 from vla_robust.metrics.indicators import Thresholds
@@ -81,6 +82,7 @@ class CalibrationSettings:
     """Attributes:
     episodes: nominal episodes, spread over the first five tasks.
     executed_steps, precision, device: as for an evaluation. The calibration holds for this E alone.
+    restore: how the network of that method is trained.
     """
 
     episodes: int = 20
@@ -88,7 +90,8 @@ class CalibrationSettings:
     executed_steps: int | None = None
     precision: str = "stored"
     device: str | None = None
+    restore: RestoreSettings = field(default_factory=RestoreSettings)
 
     def __post_init__(self) -> None:
-        check_integers(self, **_COMMON_RANGES, episodes=(3, 200))
+        check_integers(self, **_COMMON_RANGES, episodes=(3, 1000))
         check_choice("precision", self.precision, PRECISIONS)

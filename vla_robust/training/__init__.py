@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from vla_robust.training.data import Demonstrations as Demonstrations
     from vla_robust.training.delayed import Delay as Delay
     from vla_robust.training.delayed import DelayedObservationModule as DelayedObservationModule
+    from vla_robust.training.distortions import Distortions as Distortions
     from vla_robust.training.mixture import TrainingFault as TrainingFault
     from vla_robust.training.module import FinetuneModule as FinetuneModule
     from vla_robust.training.one_shot import OneShotModule as OneShotModule

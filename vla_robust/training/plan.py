@@ -19,6 +19,7 @@ from vla_robust.policies.withholding import withhold_state
 from vla_robust.training.blackout import Blackout
 from vla_robust.training.corruptions import Corruptions
 from vla_robust.training.delayed import Delay
+from vla_robust.training.distortions import Distortions
 from vla_robust.training.hardware import choose_accelerator
 from vla_robust.training.mixture import TrainingFault
 from vla_robust.training.settings import TrainingSettings
@@ -91,6 +92,8 @@ def training_faults(settings: TrainingSettings, cameras: Collection[str]) -> lis
                 roles=chosen.cameras,
             )
         )
+    if (random := settings.distortions).probability:
+        faults.append(Distortions(cameras, random.probability, roles=random.cameras))
     return faults
 
 

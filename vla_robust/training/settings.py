@@ -170,6 +170,18 @@ class CorruptionSettings:
 
 
 @dataclass
+class DistortionSettings:
+    probability: float = 0.0
+    """The fraction of samples in which one or more cameras get random distortions."""
+    cameras: list[str] | None = None
+    """The cameras that can be distorted, by name or kind. By default all."""
+
+    def __post_init__(self) -> None:
+        check_range("distortions.probability", self.probability, 0, 1)
+        _check_switched_on("distortions", self, "robust")
+
+
+@dataclass
 class PatchSettings:
     weight: float | None = None
     """The loss weight of the distance between patched and clean embeddings. None turns patching off."""
@@ -207,6 +219,7 @@ class TrainingSettings:
     blackout: BlackoutSettings = field(default_factory=BlackoutSettings)
     delayed: DelayedSettings = field(default_factory=DelayedSettings)
     corruptions: CorruptionSettings = field(default_factory=CorruptionSettings)
+    distortions: DistortionSettings = field(default_factory=DistortionSettings)
     patch: PatchSettings = field(default_factory=PatchSettings)
     withhold_state: bool = False
     """Train without proprioception. The state then stays withheld, in the export and its fine-tunes."""
@@ -225,9 +238,8 @@ class TrainingSettings:
 
     def __post_init__(self) -> None:
         check_components("train", self.train, COMPONENTS)
-        check_shares(
-            [(name, getattr(self, name).probability) for name in ("blackout", "delayed", "corruptions")]
-        )
+        faults = ("blackout", "delayed", "corruptions", "distortions")
+        check_shares([(name, getattr(self, name).probability) for name in faults])
         if self.delayed.freshness and ("vlm" not in self.train or self.withhold_state):
             raise InputError(
                 "delayed.freshness trains a projection in the component vlm, and its detector needs the "
