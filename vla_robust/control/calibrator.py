@@ -1,7 +1,8 @@
 """Makes a calibration, through the same control loop that will use it."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from vla_robust.control.calibration import Calibration, Origin
@@ -25,12 +26,26 @@ class _Census(Method):
 
 
 class Calibrator(Controller):
-    """The frozen policy's controller. Run or `replay` the episodes of its `schedule`, and then `finish`."""
+    """The frozen policy's controller. Run or `replay` the episodes of its `schedule`, and then `finish`.
+
+    Args:
+        arguments: a statistic's name to its keyword arguments, if it is not to have its defaults.
+        alive: is called every few seconds while a statistic trains.
+    """
 
     def __init__(
-        self, policy: Policy, executed_steps: int, kinds: Sequence[type[Statistic]], autocast: bool = False
+        self,
+        policy: Policy,
+        executed_steps: int,
+        kinds: Sequence[type[Statistic]],
+        autocast: bool = False,
+        arguments: Mapping[str, Mapping[str, Any]] | None = None,
+        alive: Callable[[], None] = lambda: None,
     ) -> None:
-        self._statistics, self._census = [kind() for kind in kinds], _Census()
+        self._statistics = [kind(**(arguments or {}).get(kind.name, {})) for kind in kinds]
+        for statistic in self._statistics:
+            vars(statistic)["tick"] = alive
+        self._census = _Census()
         super().__init__(policy, executed_steps, [*self._statistics, self._census], autocast)
 
     def schedule(self, tasks: int, episodes: int) -> Iterator[tuple[int, int]]:
@@ -67,9 +82,11 @@ class Calibrator(Controller):
 
     def finish(self, fps: float, recorded: Sequence[str] = ()) -> Calibration:
         """`recorded` has the digests of the dataset's episodes that were replayed, for a dry run to avoid."""
-        self.close()
-        with self.computing():
+        self.methods = []
+        with self, self.computing():
+            self.reset()  # A statistic may run the policy once more, which then must not be in training mode.
             results = {statistic.name: statistic.result() for statistic in self._statistics}
+        self.methods = [*self._statistics, self._census]
         origin = Origin(
             weights_digest(self.policy),
             dict(self.policy.cameras),

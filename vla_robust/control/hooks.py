@@ -127,6 +127,9 @@ class Statistic(Method, ABC):
     tasks: ClassVar[int | None] = 5
     """It watches the episodes of this many tasks, five or more. None means all."""
 
+    def tick(self) -> None:
+        """Call it every few seconds during a long `result`, so that a worker does not count as hung."""
+
     def on_outcome(self, success: bool) -> None:
         """Called at an episode's end. A recorded episode counts as a success."""
 

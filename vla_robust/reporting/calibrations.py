@@ -17,6 +17,15 @@ def describe_calibration(described: Mapping[str, Any]) -> str:
             f"{gate['false_alarm_rate']:.0%} [{low:.0%}, {high:.0%}]: it opens in {gate['false_alarms']} "
             f"of {gate['episodes']} episodes that were held out from its fit."
         )
+    if restorer := described["figures"].get("restorer"):
+        start = f"the shipped {restorer['start']} restorer" if restorer["start"] else "random weights"
+        how = (
+            f"was trained for {restorer['steps']:,} steps from {start}"
+            if restorer["steps"]
+            else f"is {start}"
+        )
+        gains = ", ".join(f"{gain:.1f} dB on {name}" for name, gain in restorer["gains"].items())
+        text += f" The network of restore {how}. Under random distortions it gains {gains}."
     for name, figures in described["figures"].items():
         if "successful_episodes" in figures:
             text += (

@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
+from vla_robust.callbacks.restore import Restorer
 from vla_robust.callbacks.stacks import MethodEntry, make_stacks
+from vla_robust.cameras.restoration.settings import RestoreSettings
 from vla_robust.control import Calibration, Calibrator
 from vla_robust.control.assembly import load_for_run
 from vla_robust.control.calibration import CALIBRATION, FORMAT, needed_statistics
@@ -63,9 +65,11 @@ def calibrate(config: CalibrateConfig, wanted: Output) -> Path:
     methods = [method for stack in make_stacks(config.methods).values() for method in stack]
     if not (kinds := needed_statistics(methods)):
         raise InputError(f"None of methods={config.methods} needs a calibration. Run them as they are.")
+    if config.restore != RestoreSettings() and Restorer not in kinds:
+        raise InputError(f"The restore.* settings have no effect on methods={config.methods}. Add restore.")
     info, spec, device = describe_policy(config.policy, config.cameras), config.env.describe(), config.device
     executed_steps, device = config.executed_steps or spec.executed_steps, choose_device(device)
-    check_methods(methods, info, executed_steps)
+    check_methods([*methods, Restorer(config.restore)], info, executed_steps)
     if config.data is None:
         dataset, info = None, check_robot(info, spec, config.cameras)
     else:
@@ -92,7 +96,8 @@ def calibrate(config: CalibrateConfig, wanted: Output) -> Path:
         torch.set_num_threads(default_threads(info.weight_bytes))
         policy = load_for_run(info, device, config.precision)
         if not (output / CALIBRATION).exists():
-            calibrator = Calibrator(policy, executed_steps, kinds, config.precision == "bf16")
+            arguments = {Restorer.name: {"settings": config.restore, "seed": config.seed}}
+            calibrator = Calibrator(policy, executed_steps, kinds, config.precision == "bf16", arguments)
             print(f"Calibrating on {config.data or spec.name}, for executed_steps={executed_steps}.")
             with ProgressBar("Calibrating", None, "step" if dataset is None else "replan") as bar:
                 if dataset is None:

@@ -1,7 +1,7 @@
 """What the restorer learns from: pairs of a scene and a faulty view of it.
 
-Things are put into the scene *before* it is distorted, and stay in the target. So the restorer is penalised for
-removing whatever it does not know, and is never rewarded for filling in what something opaque hides.
+Things are put into the scene *before* it is distorted, and stay in the target. So the restorer is penalised
+for removing whatever it does not know, and is never rewarded for filling in what something opaque hides.
 """
 
 from typing import NamedTuple

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from einops import rearrange
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities import rank_zero_only
@@ -18,7 +17,7 @@ from torch.nn import functional as F
 
 from vla_robust.cameras.restoration.lessons import Lesson, make_lesson
 from vla_robust.cameras.restoration.muon import Muon
-from vla_robust.cameras.restoration.network import RestorerNetwork
+from vla_robust.cameras.restoration.network import RestorerNetwork, as_batch
 from vla_robust.cameras.restoration.settings import STEPS, RestoreSettings
 from vla_robust.core.progress import ProgressBar
 from vla_robust.core.seeding import keyed_rng
@@ -103,11 +102,6 @@ def pixel_loss(restored: Tensor, lesson: Lesson) -> Tensor:
 def _distance(ours: Tensor, true: Tensor) -> Tensor:
     ours, true = (F.layer_norm(each.float(), each.shape[-1:]) for each in (ours, true))
     return ((ours - true).square().mean(dim=(1, 2)) + 1e-4).sqrt()
-
-
-def as_batch(frames: Tensor) -> Tensor:
-    """uint8 frames, B × height × width × 3, as the network takes them."""
-    return rearrange(frames, "b h w c -> b c h w").contiguous() / 255
 
 
 def train_restorer(

@@ -163,6 +163,11 @@ class RestorerNetwork(nn.Module):
         return estimate[..., : reading.size[0], : reading.size[1]]
 
 
+def as_batch(frames: Tensor) -> Tensor:
+    """uint8 frames, B × height × width × 3, as the network takes them."""
+    return rearrange(frames, "b h w c -> b c h w").contiguous() / 255
+
+
 def _context(blocks: Tensor, details: list[Tensor]) -> Tensor:
     """Each block's place, and the energy of the detail that shrinking removed, which shows noise and blur."""
     count, _, height, width = blocks.shape
