@@ -3,7 +3,7 @@
 import sys
 import time
 from datetime import timedelta
-from typing import Self
+from typing import ClassVar, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -13,7 +13,12 @@ _SECONDS_PER_LINE = 60
 
 
 class ProgressBar:
-    """Counts `unit`s from `done` up to `total`, which is None if unknown. Use it as a context manager."""
+    """Counts `unit`s from `done` up to `total`, which is None if unknown. Use it as a context manager.
+
+    One that opens within another takes its place on the terminal meanwhile.
+    """
+
+    _open: ClassVar[list[Progress]] = []
 
     def __init__(self, title: str, total: int | None, unit: str, done: int = 0) -> None:
         self._title, self._total, self._unit = title, total, unit
@@ -34,12 +39,19 @@ class ProgressBar:
         self._task = self._bar.add_task("", total=total, completed=done)
 
     def __enter__(self) -> Self:
-        self._bar.start()
+        if not self._bar.disable:
+            if self._open:
+                self._open[-1].stop()
+            self._open.append(self._bar)
+            self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
             self._bar.stop()
+            self._open.remove(self._bar)
+            if self._open:
+                self._open[-1].start()
 
     def advance(self, note: str = "") -> None:
         self._done += 1

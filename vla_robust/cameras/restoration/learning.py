@@ -1,4 +1,4 @@
-"""From a rig's clean episodes to its restorer: a shipped one or a trained one, and each camera's threshold."""
+"""From a rig's clean episodes to its restorer: shipped or trained, and each camera's threshold."""
 
 import json
 import math
