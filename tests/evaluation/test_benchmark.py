@@ -12,7 +12,7 @@ from vla_robust.control import Method
 from vla_robust.envs.libero.config import LiberoConfig
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.errors import InputError
-from vla_robust.evaluation.episodes import episode_runner
+from vla_robust.evaluation.episodes import scheduler
 from vla_robust.evaluation.plan import label_policies, list_episodes
 from vla_robust.policies import describe_policy
 
@@ -92,16 +92,14 @@ def test_an_episode_alone_equals_the_same_episode_in_a_sweep(sweep, tmp_path, mo
     assert alone in read_rows(sweep)
 
 
-def test_two_workers_give_the_same_rows(sweep, tmp_path):
-    run_benchmark(**SWEEP, workers=2, output=tmp_path)
+def test_two_workers_with_two_simulators_each_give_the_same_rows(sweep, tmp_path):
+    run_benchmark(**SWEEP, workers=2, simulators=2, output=tmp_path)
     assert read_rows(tmp_path) == read_rows(sweep)
 
 
 def test_all_policies_get_the_reference_policys_onsets_from_the_cache(sweep, tmp_path, monkeypatch):
-    jobs, run_group = [], episode_runner.run_group
-    monkeypatch.setattr(
-        episode_runner, "run_group", lambda *given: jobs.extend(given[1]) or run_group(*given)
-    )
+    jobs, play = [], scheduler.play
+    monkeypatch.setattr(scheduler, "play", lambda *given: jobs.append(given[2]) or play(*given))
     run_benchmark("tabletop_early", ENV, faults=["fog"], episodes=3, reference="tabletop", output=tmp_path)
     assert [row["onset"] for row in read_rows(tmp_path)] == [
         row["onset"] for row in read_rows(sweep) if row["fault"] == "fog"

@@ -56,7 +56,7 @@ def signal_after_two_rows(number, rank):
 
     def noted(worker):
         start(worker)
-        pids.append(worker._process.pid)
+        pids.append(worker._child.pid)
         Path("workers").write_text(" ".join(map(str, pids)))
 
     def counted(store, row):

@@ -113,6 +113,11 @@ class Controller:
         """Whether the next `act` needs frames: to replan, or for the history of a replan that is near."""
         return len(self._queue) < self.policy.history
 
+    @property
+    def queued(self) -> tuple[np.ndarray, ...]:
+        """The actions until the next replan, as they are before any method's `on_action`."""
+        return tuple(self._queue)
+
     def rng(self, stream: str, index: int) -> np.random.Generator:
         """The episode's random numbers for one purpose and one replan. Streams do not disturb each other."""
         return keyed_rng(*self._running(), stream, index)

@@ -163,6 +163,12 @@ class EnvConfig(ABC):
 
     worker_memory: ClassVar[float] = 1.5e9
     """Roughly the bytes that a process needs to run this environment with a small policy."""
+    slow: ClassVar[bool] = False
+    """Whether its steps cost many times what a small policy does, which can then serve several simulators."""
+    coexists: ClassVar[bool] = False
+    """Whether several instances in one process leave each other alone: no global generator or GL context.
+
+    Without saved states, each running episode needs an instance, and otherwise also a process."""
 
     @abstractmethod
     def describe(self) -> EnvSpec:

@@ -1,6 +1,7 @@
 """Checks everything that can be checked cheaply, and lists a run's episodes."""
 
 import hashlib
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -28,7 +29,8 @@ from vla_robust.policies.checkpoint.sources import DEFAULT_POLICY
 from vla_robust.policies.loading import check_device
 
 EPISODES_PER_TASK = 20
-GPU_BATCH = 8
+GPU_BATCHES = {3e8: 32, 2e9: 16, math.inf: 8}
+"""By the most bytes of a policy's weights. A small policy takes no longer for a large batch."""
 PolicySource = str | Path | None
 
 
@@ -97,18 +99,24 @@ class RunPlan:
             for fault in self.faults
         ]
 
-    def with_batch(self, policies: Iterable[PolicyInfo], output: Path) -> "RunPlan":
+    def batchable(self, policies: Iterable[PolicyInfo]) -> bool:
+        """Whether all of its episodes can share the calls of a policy."""
+        return (
+            all_batchable(self.methods)
+            and not any(fault.needs_policy for fault in self.faults)
+            and all("batching" in info.capabilities for info in policies)
+        )
+
+    def with_batch(self, policies: Collection[PolicyInfo], output: Path) -> "RunPlan":
         """With a batch of None settled. A run that resumes keeps the batch that it began with."""
         if self.settings.batch is not None:
             return self
         # Beside episodes that run alone, a batch would round differently, and skew the latencies.
-        together = (
-            torch.device(self.device).type == "cuda"
-            and all_batchable(self.methods)
-            and not any(fault.needs_policy for fault in self.faults)
-            and all("batching" in info.capabilities for info in policies)
-        )
-        settings = replace(self.settings, batch=GPU_BATCH if together else 1)
+        batch = 1
+        if torch.device(self.device).type == "cuda" and self.batchable(policies):
+            largest = max(info.weight_bytes for info in policies)
+            batch = next(size for most, size in GPU_BATCHES.items() if largest <= most)
+        settings = replace(self.settings, batch=batch)
         with suppress(InputError, KeyError, TypeError):  # No run of ours, which `claim` deals with.
             settings = replace(settings, batch=read_json(output / MANIFEST)["settings"]["batch"])
         return replace(self, settings=settings)

@@ -20,6 +20,8 @@ from vla_robust.evaluation.plan import Job, PolicySource, RunPlan
 from vla_robust.evaluation.preparation import equipped, prepare_methods, prepare_patches
 from vla_robust.evaluation.references import References
 from vla_robust.evaluation.workers.placement import (
+    Demand,
+    default_simulators,
     default_threads,
     default_workers,
     rank_gpus,
@@ -150,11 +152,16 @@ def _pool(plan: RunPlan, policies: Sequence[PolicyInfo], episodes: int, ranks: R
     gpus, largest = rank_gpus(device, ranks), max(info.weight_bytes for info in policies)
     threads, workers = settings.threads or default_threads(largest, device), settings.workers
     machine = survey(() if workers == 0 else gpus, ranks)
-    if workers is None:
-        workers = default_workers(machine, plan.env.worker_memory, largest, threads, episodes)
+    demand = Demand(plan.env, largest, episodes, threads, plan.batch, plan.batchable(policies))
+    workers = min(default_workers(machine, demand) if workers is None else workers, episodes)
+    simulators = settings.simulators
+    if simulators is None:
+        simulators = default_simulators(machine, demand, workers)
     own = f"cuda:{gpus[0]}" if gpus and ranks.size > 1 else device
-    runner = EpisodeRunner(plan.env, settings, plan.executed_steps, own, threads, plan.batch)
-    return Pool(runner, worker_devices(machine, device, largest, min(workers, episodes)))
+    runner = EpisodeRunner(
+        plan.env, settings, plan.executed_steps, own, threads, plan.batch, min(simulators, episodes)
+    )
+    return Pool(runner, worker_devices(machine, device, largest, workers))
 
 
 def _prepare(

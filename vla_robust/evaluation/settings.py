@@ -27,14 +27,16 @@ class EvaluationSettings:
     weak_policy: an early checkpoint of the policy, for BID. None takes the one that ships with it.
     precision: "stored" keeps each weight as it was saved, "fp32" widens all, "bf16" uses autocast.
     device: None takes the CUDA devices if there are any. Workers spread over "cuda", and not over "cuda:1".
-    workers: processes to run episodes in; 0 runs them in this one. None suits the policy and machine.
+    workers: processes that each hold the policy; 0 keeps it in this one. None suits the policy and machine.
+    simulators: processes that simulate for each worker; 0 simulates in the worker itself. None suits the
+        policy and machine, and with workers=0 means 0.
     threads: torch threads for each worker. None means up to 8 for a large policy on the CPU, and else one.
     batch: how many episodes of a worker share a call of the policy. Its value changes the last bits of a
-        chunk. None means 8 on a CUDA device if all of the run's episodes can be batched, and else 1.
-        A run that resumes keeps its own.
+        chunk. None means 8 to 32 on a CUDA device, by the policy's size, if all of the run's episodes can be
+        batched, and else 1. A run that resumes keeps its own.
     compile: run the denoising steps and SALT's loss through `torch.compile`, as CUDA graphs on a GPU.
         It changes the last bits of a chunk.
-    timeout: seconds without a step after which a worker counts as hung.
+    timeout: seconds without a step after which a worker or simulator counts as hung.
     clips: how many episodes of each policy, method and fault to save as video.
     """
 
@@ -52,6 +54,7 @@ class EvaluationSettings:
     precision: str = "stored"
     device: str | None = None
     workers: int | None = None
+    simulators: int | None = field(default=None, kw_only=True)
     threads: int | None = None
     timeout: float = 600.0
     clips: int = 2
@@ -65,6 +68,7 @@ class EvaluationSettings:
             episodes=(1, MOST_EPISODES),
             first_state=(0, MOST_EPISODES),
             workers=(0, MOST_WORKERS),
+            simulators=(0, MOST_WORKERS),
             threads=(1, MOST_WORKERS),
             batch=(1, MOST_WORKERS),
             clips=(0, MOST_EPISODES),

@@ -8,13 +8,16 @@ import torch
 
 from vla_robust.core.ranks import ALONE
 from vla_robust.envs.graphics import render_gpu
+from vla_robust.envs.libero.config import LiberoConfig
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.evaluation import runner
 from vla_robust.evaluation.plan import make_plan
 from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.evaluation.workers.placement import (
+    Demand,
     Machine,
     cgroup_limits,
+    default_simulators,
     default_threads,
     default_workers,
     share_gpus,
@@ -27,23 +30,35 @@ POCKET, SMOLVLA, GROOT = 2e6, 0.9 * GB, 12 * GB
 TWO_GPUS = {0: 80 * GB, 1: 70 * GB}
 
 
+TABLETOP, LIBERO = TabletopConfig(), LiberoConfig()
+
+
 @pytest.mark.parametrize(
-    ("machine", "simulator", "weights", "threads", "episodes", "expected"),
+    ("machine", "demand", "expected"),
     [
-        (Machine(16, 64 * GB, {}), 1.5 * GB, POCKET, 1, 1000, 16),
-        (Machine(16, 64 * GB, {}), 1.5 * GB, POCKET, 1, 50, 2),
-        (Machine(16, 16 * GB, {}), 5 * GB, POCKET, 1, 1000, 2),
-        (Machine(32, 256 * GB, {}), 5 * GB, SMOLVLA, 8, 1000, 4),
-        (Machine(2, 4 * GB, {}), 5 * GB, SMOLVLA, 8, 0, 1),
-        (Machine(64, 512 * GB, TWO_GPUS), 5 * GB, SMOLVLA, 1, 1000, 16),
-        (Machine(64, 512 * GB, TWO_GPUS), 5 * GB, GROOT, 1, 1000, 2),
-        (Machine(64, 512 * GB, {0: 24 * GB, 1: 24 * GB}), 5 * GB, GROOT, 1, 1000, 2),
+        (Machine(16, 64 * GB, {}), Demand(TABLETOP, POCKET, 1000), (16, 0)),
+        (Machine(16, 64 * GB, {}), Demand(TABLETOP, POCKET, 50), (2, 0)),
+        (Machine(16, 128 * GB, {}), Demand(LIBERO, POCKET, 1000), (2, 8)),
+        (Machine(16, 128 * GB, {}), Demand(LIBERO, POCKET, 1000, side_by_side=False), (16, 0)),
+        (Machine(2, 16 * GB, {}), Demand(LIBERO, POCKET, 20), (1, 2)),
+        (Machine(32, 256 * GB, {}), Demand(LIBERO, SMOLVLA, 1000, threads=8), (4, 0)),
+        (Machine(2, 2 * GB, {}), Demand(LIBERO, SMOLVLA, 0, threads=8), (1, 0)),
+        (Machine(16, 128 * GB, {0: 80 * GB}), Demand(TABLETOP, POCKET, 1000, batch=32), (4, 3)),
+        (Machine(64, 512 * GB, {0: 24 * GB}), Demand(LIBERO, SMOLVLA, 1000, batch=16), (1, 16)),
+        (Machine(64, 512 * GB, {0: 24 * GB}), Demand(LIBERO, GROOT, 1000, batch=8), (1, 8)),
+        (Machine(16, 512 * GB, TWO_GPUS), Demand(LIBERO, SMOLVLA, 1000, batch=16), (2, 7)),
+        (Machine(64, 512 * GB, TWO_GPUS), Demand(LIBERO, SMOLVLA, 1000, side_by_side=False), (16, 0)),
+        (Machine(64, 512 * GB, TWO_GPUS), Demand(LIBERO, GROOT, 1000, side_by_side=False), (2, 0)),
     ],
 )
-def test_workers_fit_the_cores_the_memory_and_the_gpus(
-    machine, simulator, weights, threads, episodes, expected
-):
-    assert default_workers(machine, simulator, weights, threads, episodes) == expected
+def test_workers_and_simulators_suit_the_policy_and_the_machine(machine, demand, expected):
+    workers = default_workers(machine, demand)
+    assert (workers, default_simulators(machine, demand, workers)) == expected
+
+
+def test_simulators_fit_the_memory():
+    machine, demand = Machine(64, 16 * GB, {0: 24 * GB}), Demand(TABLETOP, SMOLVLA, 1000, batch=16)
+    assert [default_simulators(machine, demand, workers) for workers in (0, 1, 2)] == [0, 7, 2]
 
 
 def test_only_a_large_policy_on_the_cpu_gets_several_threads(monkeypatch):
@@ -66,7 +81,7 @@ def test_a_full_gpu_gets_no_worker_and_a_busy_one_limits_no_other(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "mem_get_info", free)
     machine = Machine(64, 512 * GB, survey(range(4), ALONE).gpus)
-    assert default_workers(machine, GB, SMOLVLA, 1, 1000) == 4
+    assert default_workers(machine, Demand(TABLETOP, SMOLVLA, 1000)) == 4
     assert worker_devices(machine, "cuda", SMOLVLA, 4) == ["cuda:2", "cuda:3", "cuda:3", "cuda:3"]
     assert worker_devices(machine, "cuda", GROOT, 2) == ["cuda:3", "cuda:3"]
 
@@ -77,7 +92,7 @@ def test_a_run_without_workers_stays_on_the_current_gpu_and_asks_no_other(monkey
         monkeypatch.setattr(torch.cuda, name, lambda answer=answer: answer)
     monkeypatch.setattr(torch.cuda, "mem_get_info", pytest.fail)
     monkeypatch.setattr(runner, "Pool", lambda episodes, devices: (episodes.device, devices))
-    policies = [SimpleNamespace(weight_bytes=POCKET)]
+    policies = [SimpleNamespace(weight_bytes=POCKET, capabilities={"batching"})]
     assert runner._pool(replace(plan, device="cuda"), policies, 100, ALONE) == ("cuda", [])
     assert [render_gpu(device) for device in ("cuda", "cuda:1", "cpu")] == [2, 1, 0]
 

@@ -3,51 +3,18 @@
 import json
 import os
 import signal
-import time
-from dataclasses import dataclass
-from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.commands import read_rows
+from tests.evaluation.workers.unreliable import unreliable
 from vla_robust import run_benchmark
 from vla_robust.control import Method
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.errors import SimulatorError
 
 RUN = {"faults": ["clean"], "episodes": 2, "clips": 0}
-
-
-@dataclass
-class Unreliable(TabletopConfig):
-    """Mid-episode it meets the mishaps that are listed in a file, one each time."""
-
-    mishaps: str = ""
-    """Without its suffix: a run does not resume once a file that its settings name has changed."""
-
-    def build(self):
-        env, file = super().build(), Path(f"{self.mishaps}.txt")
-        step = env.step
-
-        def unreliable_step(env, *arguments):
-            if env.data.time > 1 and (left := file.read_text().split()):
-                file.write_text(" ".join(left[1:]))
-                if left[0] == "crash":
-                    os.kill(os.getpid(), signal.SIGKILL)
-                if left[0] == "hang":
-                    time.sleep(1000)
-                if left[0] == "raise":
-                    raise OSError("The render context was lost.")
-            return step(*arguments)
-
-        own = {"step": unreliable_step, "save": type(env).save}  # So that it is still batched.
-        env.__class__ = type("UnreliableTabletop", (type(env),), own)
-        return env
-
-
-def unreliable(folder, mishaps, **settings):
-    (folder / "mishaps.txt").write_text(mishaps)
-    return Unreliable(mishaps=str(folder / "mishaps"), **settings)
 
 
 @pytest.fixture(scope="module")
@@ -57,12 +24,34 @@ def unbroken(tmp_path_factory):
     return read_rows(output)
 
 
-def test_a_worker_that_crashes_or_hangs_is_replaced(unbroken, tmp_path, caplog):
-    run_benchmark(
-        env=unreliable(tmp_path, "crash hang"), **RUN, workers=1, timeout=5, output=tmp_path / "run"
-    )
+@pytest.mark.parametrize(("workers", "simulators", "timeout"), [(1, 0, 5), (0, 1, 1)])
+def test_a_process_that_crashes_or_hangs_is_replaced(
+    unbroken, tmp_path, caplog, workers, simulators, timeout
+):
+    run = RUN | {"workers": workers, "simulators": simulators, "timeout": timeout}
+    run_benchmark(env=unreliable(tmp_path, "crash hang"), **run, output=tmp_path / "run")
     assert read_rows(tmp_path / "run") == unbroken
-    assert "died" in caplog.text and "no step for 5 s" in caplog.text
+    assert "died" in caplog.text and f"no step for {timeout} s" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_policys_process_that_dies_takes_its_simulators_with_it_and_loses_no_episode(unbroken, tmp_path):
+    class Dying(Method):
+        batchable = True
+
+        def on_replan(self, controller, replan):
+            if replan.index == 3 and not (tmp_path / "pids").exists():
+                simulators = psutil.Process().children()
+                (tmp_path / "pids").write_text(json.dumps([each.pid for each in simulators]))
+                for each in simulators:
+                    each.suspend()  # So that none can end by itself.
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    run_benchmark(methods={"frozen": Dying()}, **RUN, workers=1, simulators=2, output=tmp_path / "run")
+    assert read_rows(tmp_path / "run") == unbroken
+    pids = json.loads((tmp_path / "pids").read_text())
+    assert len(pids) == 2
+    assert all(not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie" for pid in pids)
 
 
 def test_an_episode_that_always_fails_gets_no_row_until_it_runs(unbroken, tmp_path):

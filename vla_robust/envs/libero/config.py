@@ -41,6 +41,7 @@ class LiberoConfig(EnvConfig):
     max_steps: int | None = None
 
     worker_memory = 5e9
+    slow = True
 
     def describe(self) -> EnvSpec:
         check_choice("LIBERO suite", self.suite, STEP_LIMITS)

@@ -1,13 +1,10 @@
-"""Runs a group of jobs so that they share the simulator's steps and the policy's calls."""
+"""Replans that wait for the policy. Several are sampled in one call, and equal ones only once."""
 
 import hashlib
 import time
-from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
-from copy import deepcopy
-from dataclasses import dataclass, replace
-from itertools import groupby
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -15,102 +12,64 @@ from torch import Tensor
 from vla_robust.control import Controller, Replan
 from vla_robust.control.controller import LATENCY
 from vla_robust.control.replan import batched_inputs
-from vla_robust.envs.base import Env
-from vla_robust.evaluation.episodes.episode import play
-from vla_robust.evaluation.episodes.step_cache import SharedEnv, StepCache, saves
-from vla_robust.evaluation.plan import Job
-from vla_robust.evaluation.settings import EvaluationSettings
-from vla_robust.policies import Policy
-from vla_robust.policies.override import NO_OVERRIDE
-from vla_robust.records.row import Row
 
-BATCHES_PER_GROUP = 4
-"""A group's last batches are part empty, so it holds enough jobs to make that rare."""
+Known = dict[bytes, tuple[Tensor, float]]
+"""The chunks that the episodes of one initial state have been given, with the seconds that each took."""
 
 
 @dataclass
-class _Running:
-    place: int
+class _Question[Who]:
+    who: Who
     controller: Controller
-    episode: Generator[Replan, None, Row]
+    replan: Replan
+    known: Known
 
-
-def group_jobs(jobs: Sequence[Job], batch: int, most: int) -> Iterator[list[Job]]:
-    """Up to `most` neighbours of one policy and task: one initial state's jobs, or enough to fill batches."""
-    wanted = 1 if batch == 1 else BATCHES_PER_GROUP * batch
-    for _, alike in groupby(jobs, lambda job: (job.labels[0], job.episode.task)):
-        group: list[Job] = []
-        for job in alike:
-            if len(group) >= most or (len(group) >= wanted and job.episode != group[-1].episode):
-                yield group
-                group = []
-            group.append(job)
-        yield group
-
-
-def usable_batch(batch: int, env: Env, policy: Policy) -> int:
-    """A simulator that cannot save would replay an episode from its start at every replan."""
-    return batch if "batching" in policy.capabilities and saves(env) else 1
-
-
-def run_group(
-    env: Env,
-    jobs: Sequence[Job],
-    control: Callable[[Job], Controller],
-    settings: EvaluationSettings,
-    batch: int = 1,
-    tick: Callable[[], None] = lambda: None,
-) -> Iterator[tuple[int, Row]]:
-    """Each job's place in `jobs` with its row, as they finish. All are of one policy and one task.
-
-    Episodes run until `batch` of them wait for different chunks. At a `batch` of 1, they run one by one.
-    """
-    cache, unstarted = StepCache(env), deque(enumerate(jobs))
-    known: dict[bytes, tuple[Tensor, float]] = {}
-    waiting: dict[bytes, list[tuple[_Running, Replan]]] = {}
-    ready: deque[_Running] = deque()
-
-    def answer(running: _Running, replan: Replan, question: bytes) -> None:
+    def answer(self, digest: bytes) -> Who:
         # The trace gets the time that the chunk took, so that latencies stay those of a robot.
-        chunk, replan.trace[LATENCY] = known[question]
-        replan.chunk = chunk.clone()
-        ready.append(running)
+        chunk, self.replan.trace[LATENCY] = self.known[digest]
+        self.replan.chunk = chunk.clone()
+        return self.who
 
-    with ExitStack() as stack:
-        while unstarted or waiting or ready:
-            if len(waiting) == batch or not (ready or unstarted):
-                asked = [each[0] for each in waiting.values()]
-                with asked[0][0].controller.computing():
-                    chunks, seconds = _sample([replan for _, replan in asked], batch)
-                for (question, each), chunk in zip(waiting.items(), chunks, strict=True):
-                    known[question] = chunk, seconds
-                    for running, replan in each:
-                        answer(running, replan, question)
-                waiting = {}
-            if not ready:
-                place, job = unstarted.popleft()
-                if batch > 1 and job.batchable:  # A method holds the state of one episode.
-                    job = replace(job, stack=deepcopy(job.stack))
-                controller = control(job)
-                fault = job.start_fault(settings.seed, controller)
-                episode = play(SharedEnv(cache, fault), controller, job, fault, settings, tick)
-                ready.append(_Running(place, controller, stack.enter_context(closing(episode))))
-            running = ready.popleft()
-            try:
-                replan = next(running.episode)
-            except StopIteration as end:
-                yield running.place, end.value
-                continue
-            if replan.override != NO_OVERRIDE:  # A batch takes observations alone, so it samples its own.
-                ready.appendleft(running)
-            elif (question := _digest(replan)) in known:
-                answer(running, replan, question)
-            else:
-                waiting.setdefault(question, []).append((running, replan))
+
+class Batcher[Who]:
+    """Its length is the number of different replans that wait."""
+
+    def __init__(self, batch: int) -> None:
+        self._batch = batch
+        self._waiting: dict[bytes, list[_Question[Who]]] = {}
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def ask(self, who: Who, controller: Controller, replan: Replan, known: Known) -> list[Who]:
+        """Returns `who` if the replan has its chunk already."""
+        question, digest = _Question(who, controller, replan, known), _digest(replan)
+        if digest in known:
+            return [question.answer(digest)]
+        self._waiting.setdefault(digest, []).append(question)
+        return []
+
+    def sample(self) -> list[Who]:
+        """Give the oldest replans their chunks.
+
+        A batch has one instruction, because the padding of a shorter one would change its chunk.
+        """
+        firsts = {digest: each[0] for digest, each in self._waiting.items()}
+        oldest = next(iter(firsts.values()))
+        instruction = oldest.replan.observation.instruction
+        alike = (digest for digest in firsts if firsts[digest].replan.observation.instruction == instruction)
+        chosen, answered = list(islice(alike, self._batch)), []
+        with oldest.controller.computing():
+            chunks, seconds = _sample([firsts[digest].replan for digest in chosen], self._batch)
+        for digest, chunk in zip(chosen, chunks, strict=True):
+            for question in self._waiting.pop(digest):
+                question.known[digest] = chunk, seconds
+                answered.append(question.answer(digest))
+        return answered
 
 
 def _digest(replan: Replan) -> bytes:
-    """Of all that the chunk depends on, for one policy and one task."""
+    """Of all that the chunk depends on, for one policy."""
     digest = hashlib.sha256(replan.noise.numpy().tobytes())
     for step in (*replan.observation.earlier, replan.observation):
         digest.update(repr((step.instruction, {name: f.shape for name, f in step.frames.items()})).encode())

@@ -1,36 +1,41 @@
-"""The loop of one episode under a fault. `batching` and `step_cache` speed it up from outside."""
+"""The loop of one episode under a fault. `scheduler` and `step_cache` speed it up from outside."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
 
 from vla_robust.control import Controller, Oracle, Replan
 from vla_robust.control.history import History
 from vla_robust.core.observation import Observation
 from vla_robust.core.scene import NO_SHIFT
-from vla_robust.envs.base import Env
 from vla_robust.evaluation.episodes.adversary import attacked, biasing
 from vla_robust.evaluation.episodes.recorder import Recorder
+from vla_robust.evaluation.episodes.seat import Seat
+from vla_robust.evaluation.episodes.step_cache import Move
 from vla_robust.evaluation.plan import Job
 from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.faults import FaultRun
 from vla_robust.records.row import Row
 
+Episode = Generator[Replan | Future, None, Row]
+
 
 def play(
-    env: Env,
+    env: Seat,
     controller: Controller,
     job: Job,
-    fault: FaultRun,
     settings: EvaluationSettings,
     tick: Callable[[], None] = lambda: None,
-) -> Generator[Replan, None, Row]:
+) -> Episode:
     """Returns the row, which is a function of the job and the seed, but for its timings.
 
-    It yields each replan whose chunk the caller may supply from a batch. A caller that ignores them gets the
-    plain episode. `fault` is from `job.start_fault`, and `tick` is called at every step.
+    It yields each answer that it awaits from a simulator in another process, and each replan whose chunk the
+    caller may supply from a batch. A caller that ignores the replans gets the plain episode. `tick` is
+    called at every step.
     """
     task, initial_state = job.episode
+    fault = job.start_fault(settings.seed, controller)
     recorder, unattacked = Recorder(env, job, settings), History(controller.policy.history)
-    observation = env.reset(task.name, initial_state, settings.seed, fault.shift(0))
+    observation = yield from env.begin((task.name, initial_state, settings.seed, fault.shift(0)))
     with controller:
         controller.reset(settings.seed, task.name, initial_state)
         for step in range(task.max_steps):
@@ -50,9 +55,20 @@ def play(
                 action = controller.act(seen)
             unattacked.record(seen)
             fault.record_action(action)
-            render = controller.wants_frames or fault.wants_frames(step + 1)
-            observation = env.step(action, render, fault.shift(step + 1))
+            move = Move(
+                action, controller.wants_frames or fault.wants_frames(step + 1), fault.shift(step + 1)
+            )
+            likely = _queued_moves(controller, fault, range(step + 2, task.max_steps + 1))
+            observation = yield from env.advance(move, likely, keep=fault.onset is None or step < fault.onset)
             recorder.add_step(action)
             if env.success or env.ended:
                 break
     return recorder.finish(fault.onset, seen.instruction, controller.executed_steps)
+
+
+def _queued_moves(controller: Controller, fault: FaultRun, steps: range) -> Iterator[Move]:
+    """Those to `steps` until the next replan, unless a method changes an action or an onset comes due."""
+    queued = controller.queued
+    for place, (action, step) in enumerate(zip(queued, steps, strict=False), start=1):
+        render = len(queued) - place < controller.policy.history or fault.wants_frames(step)
+        yield Move(action, render, fault.shift(step))

@@ -1,12 +1,11 @@
 """The frozen policy's clean rollouts, and calibrating on them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from vla_robust.control import Calibration, Calibrator, Controller
 from vla_robust.core.seeding import keyed_seed
 from vla_robust.envs.base import Env, Task
-from vla_robust.errors import InputError, SimulatorError
+from vla_robust.evaluation.episodes.step_cache import simulating
 
 
 def nominal_episode(
@@ -36,14 +35,3 @@ def calibrate_in(
             nominal_episode(env, calibrator, tasks[rank], ("calibration", seed, repeat), tick)
         )
     return calibrator.finish(env.spec.fps)
-
-
-@contextmanager
-def simulating() -> Iterator[None]:
-    """Whatever the simulator raises is its own failure, and never the task's."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise SimulatorError(f"{type(error).__name__}: {error}") from error

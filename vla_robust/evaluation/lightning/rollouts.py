@@ -149,7 +149,7 @@ class RankShare:
         return [replace(each, calibration=job.calibration) for each in jobs]
 
     def _run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Row]]:
-        return ((jobs[place], row) for place, row in (self._runner.run(jobs) if jobs else ()))
+        return self._runner.run([jobs] if jobs else [])
 
 
 def _runner_for(plan: RunPlan, policy: Policy, precision: str) -> tuple[EpisodeRunner, Job]:

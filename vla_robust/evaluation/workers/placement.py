@@ -1,5 +1,6 @@
-"""How many workers a run gets by default, and the device of each."""
+"""How many workers and simulators a run gets by default, and the device of each."""
 
+import math
 import os
 import socket
 from collections.abc import Mapping, Sequence
@@ -10,11 +11,16 @@ import psutil
 import torch
 
 from vla_robust.core.ranks import Ranks
+from vla_robust.envs.base import EnvConfig
 
 SMALL_POLICY_BYTES = 100e6
 MOST_THREADS, MOST_WORKERS, MOST_PER_GPU = 8, 32, 8
 EPISODES_PER_WORKER = 20
 """A worker takes seconds to start, so by default it is started only for this many episodes."""
+MOST_SIMULATORS = 16
+"""For each worker. More would only wait for it."""
+RENDERER_MEMORY = 0.5e9
+"""Bytes of a GPU for each simulator that renders on it."""
 MAIN_MEMORY, CUDA_MEMORY = 1.5e9, 2e9
 """Bytes for the main process, and for CUDA and a renderer in a worker: on the host, and again on the GPU."""
 COPIES = 4
@@ -31,25 +37,80 @@ class Machine:
     """The free bytes of each, by its CUDA index. Empty unless the policy runs on them."""
 
 
+@dataclass(frozen=True)
+class Demand:
+    """What a rank has to run."""
+
+    env: EnvConfig
+    weight_bytes: float
+    episodes: int
+    threads: int = 1
+    batch: int = 1
+    side_by_side: bool = True
+    """Whether its episodes can take turns with one copy of the policy."""
+
+    @property
+    def small(self) -> bool:
+        return self.weight_bytes < SMALL_POLICY_BYTES
+
+
 def default_threads(weight_bytes: float, device: str = "cpu") -> int:
     """The same on every rank of any job, since it can change the last bits of an action."""
     alone = weight_bytes < SMALL_POLICY_BYTES or torch.device(device).type == "cuda"
     return 1 if alone else min(len(_cores()), MOST_THREADS)
 
 
-def default_workers(
-    machine: Machine, simulator_bytes: float, weight_bytes: float, threads: int, episodes: int
-) -> int:
-    on_host = simulator_bytes + (CUDA_MEMORY + weight_bytes if machine.gpus else COPIES * weight_bytes)
+def default_workers(machine: Machine, demand: Demand) -> int:
+    """As many as the cores need, beside the simulators that each can keep busy."""
+    served, on_host = _served(machine, demand), demand.env.worker_memory + _policy_memory(machine, demand)
+    cores = machine.cores // demand.threads
     limits = [
-        machine.cores // threads,
+        max(math.ceil(cores / (served + 1)), min(len(machine.gpus), cores // 2)),
         (machine.memory - MAIN_MEMORY) // on_host,
-        episodes // EPISODES_PER_WORKER,
+        demand.episodes // EPISODES_PER_WORKER,
         MOST_WORKERS,
     ]
     if machine.gpus:
-        limits.append(len(_places(machine.gpus, weight_bytes)))
+        places = _places(machine.gpus, demand.weight_bytes)
+        limits.append(len(places if demand.small or served < MOST_SIMULATORS else set(places)))
     return max(1, int(min(limits)))
+
+
+def default_simulators(machine: Machine, demand: Demand, workers: int) -> int:
+    """For each of the `workers`."""
+    if not workers:
+        return 0
+    memory = (machine.memory - MAIN_MEMORY) / workers - _policy_memory(machine, demand)
+    limits = [
+        _served(machine, demand),
+        # A worker on a GPU needs a core to keep it fed. One on the CPU is served only if it needs little.
+        machine.cores // workers - bool(machine.gpus),
+        memory // demand.env.worker_memory,
+        demand.episodes // workers,
+    ]
+    if machine.gpus:
+        sharing = math.ceil(workers / len(machine.gpus))
+        spare = max(machine.gpus.values()) / sharing - CUDA_MEMORY - 1.5 * demand.weight_bytes
+        limits.append(spare // RENDERER_MEMORY)
+    count = int(min(limits))
+    return count if count > (0 if machine.gpus else 1) else 0
+
+
+def _served(machine: Machine, demand: Demand) -> int:
+    """How many simulators one worker keeps busy. With none, it does as well to simulate by itself."""
+    if not demand.side_by_side:
+        return 0
+    if demand.small and demand.env.slow:
+        return MOST_SIMULATORS if demand.batch > 1 else 8
+    if not machine.gpus:
+        return 0
+    if demand.batch == 1:
+        return int(demand.env.slow)
+    return 3 if demand.small else MOST_SIMULATORS
+
+
+def _policy_memory(machine: Machine, demand: Demand) -> float:
+    return CUDA_MEMORY + demand.weight_bytes if machine.gpus else COPIES * demand.weight_bytes
 
 
 def worker_devices(machine: Machine, device: str, weight_bytes: float, workers: int) -> list[str]:

@@ -2,18 +2,18 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from queue import LifoQueue, SimpleQueue
+from itertools import chain
+from queue import SimpleQueue
 from typing import Self
 
-import torch
-
 from vla_robust.errors import SimulatorError
-from vla_robust.evaluation.episodes.batching import group_jobs
 from vla_robust.evaluation.episodes.episode_runner import EpisodeRunner
+from vla_robust.evaluation.episodes.scheduler import EpisodeError, bundle_jobs
 from vla_robust.evaluation.plan import Job
 from vla_robust.evaluation.workers.worker import Worker
 from vla_robust.records.row import Row
@@ -33,24 +33,21 @@ class Pool:
     """
 
     def __init__(self, runner: EpisodeRunner, devices: Sequence[str]) -> None:
-        self._runner, self._devices, self._workers = runner, devices, len(devices)
-        self._idle: LifoQueue[Worker] = LifoQueue()
+        self._runner, self._devices = runner, devices
+        self._workers: list[Worker] = []
         self._closing = False
         self.lost: list[str] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            if self._workers:
-                self._threads = ThreadPoolExecutor(self._workers)
-                stack.callback(self._threads.shutdown, cancel_futures=True)
+            if self._devices:
+                self._threads = stack.enter_context(ThreadPoolExecutor(len(self._devices)))
                 for device in self._devices:
-                    worker = Worker(replace(self._runner, device=device))
-                    stack.callback(worker.close)
-                    self._idle.put(worker)
+                    self._workers.append(Worker(replace(self._runner, device=device)))
+                    stack.callback(self._workers[-1].close)
             else:
-                stack.callback(torch.set_num_threads, torch.get_num_threads())
+                stack.enter_context(self._runner.configure_torch())
                 stack.callback(self._runner.close)
-                torch.set_num_threads(self._runner.threads)
             self._undo = stack.pop_all()
         return self
 
@@ -59,60 +56,82 @@ class Pool:
         self._undo.close()
 
     def call[A, R](self, method: Callable[[EpisodeRunner, A], R], argument: A) -> R:
-        """A method of `EpisodeRunner`, on any one worker."""
-        with self._borrow() as worker:
-            return worker.call(method, argument) if worker else method(self._runner, argument)
+        """A method of `EpisodeRunner`, on the first worker."""
+        return self._workers[0].call(method, argument) if self._workers else method(self._runner, argument)
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Row]]:
         """Each job with its row, as they finish."""
-        groups = list(group_jobs(jobs, self._runner.batch, math.ceil(len(jobs) / max(1, self._workers))))
+        share = max(1, math.ceil(len(jobs) / max(1, len(self._workers))))
+        waiting = deque(bundle_jobs(jobs, share))
         if not self._workers:
-            for group in groups:
-                yield from self._attempt(group)
+            yield from self._work(self._runner, waiting, share)
             return
         arrivals: SimpleQueue[tuple[Job, Row] | Future] = SimpleQueue()
 
-        def deliver(group: list[Job]) -> None:
-            for outcome in self._attempt(group):
+        def deliver(worker: Worker) -> None:
+            for outcome in self._work(worker, waiting, share):
                 arrivals.put(outcome)
 
-        for group in groups:
-            self._threads.submit(deliver, group).add_done_callback(arrivals.put)
-        for _ in groups:
+        for worker in self._workers:
+            self._threads.submit(deliver, worker).add_done_callback(arrivals.put)
+        for _ in self._workers:
             while not isinstance(arrival := arrivals.get(), Future):
                 yield arrival
             arrival.result()
 
-    def _attempt(self, group: list[Job]) -> Iterator[tuple[Job, Row]]:
-        """A failure counts against the first job without a row. That one is then tried alone."""
-        failures = 0
-        while group and not self._closing and len(self.lost) < MOST_LOST:
-            tried, done = group[:1] if failures else group, set()
-            try:
-                with self._borrow() as worker:
-                    for place, row in (worker or self._runner).run(tried):
-                        done.add(place)
-                        yield tried[place], row
+    @property
+    def _going(self) -> bool:
+        return not self._closing and len(self.lost) < MOST_LOST
+
+    def _work(
+        self, worker: Worker | EpisodeRunner, waiting: deque[list[Job]], share: int
+    ) -> Iterator[tuple[Job, Row]]:
+        """Until none are `waiting`. After a failure, each job that may have caused it is tried alone."""
+        while self._going:
+            unfinished, problem = yield from self._attempt(worker, waiting, share)
+            if not (unfinished or waiting):
+                return
+            suspects = unfinished if problem else []
+            if isinstance(problem, EpisodeError):
+                suspects = [job for job in unfinished if job.key == problem.key]
+            cleared = {job.key for job in unfinished} - {job.key for job in suspects}
+            waiting.extend(bundle_jobs([job for job in unfinished if job.key in cleared], share))
+            for job in suspects:
+                yield from self._retry(worker, job, problem)
                 problem = None
-            except SimulatorError as error:
-                problem = error
-            group = [job for place, job in enumerate(group) if place not in done]
-            if len(done) == len(tried):
-                failures = 0
-            elif not self._closing:
+
+    def _retry(
+        self, worker: Worker | EpisodeRunner, job: Job, problem: SimulatorError | None
+    ) -> Iterator[tuple[Job, Row]]:
+        """`problem` counts as the job's first attempt."""
+        failures, unfinished = 0, [job]
+        while unfinished and self._going:
+            if problem:
                 failures += 1
-                named = f"{' / '.join(map(str, group[0].key))}: {problem}"
+                named = f"{' / '.join(map(str, job.key))}: {problem}"
                 log.warning("Attempt %d of %d failed in %s", failures, ATTEMPTS, named)
                 if failures == ATTEMPTS:
                     self.lost.append(named)
-                    group, failures = group[1:], 0
+                    return
+            unfinished, problem = yield from self._attempt(worker, deque([[job]]), 1)
 
-    @contextmanager
-    def _borrow(self) -> Iterator[Worker | None]:
-        """An idle worker, or None if the jobs run in this process."""
-        worker = self._idle.get() if self._workers else None
+    def _attempt(
+        self, worker: Worker | EpisodeRunner, waiting: deque[list[Job]], share: int
+    ) -> Generator[tuple[Job, Row], None, tuple[list[Job], SimulatorError | None]]:
+        """Returns the jobs that it took and did not finish, and why."""
+        taken: dict[tuple, Job] = {}
+
+        def take() -> list[Job]:
+            with suppress(IndexError):
+                bundle = waiting.popleft() if self._going else []
+                taken.update((job.key, job) for job in bundle)
+                return bundle
+            return []
+
         try:
-            yield worker
-        finally:
-            if worker:
-                self._idle.put(worker)
+            if first := take():  # Beforehand, so that a worker which cannot even start has a job to fail.
+                for job, row in worker.run(chain([first], iter(take, [])), share):
+                    yield taken.pop(job.key), row
+        except SimulatorError as error:
+            return list(taken.values()), error
+        return list(taken.values()), None

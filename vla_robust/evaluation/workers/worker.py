@@ -1,34 +1,24 @@
-"""An EpisodeRunner in a process of its own, so that a simulator's crash or hang cannot take the run with it.
+"""An EpisodeRunner in a process of its own, which the run outlives if it crashes or hangs."""
 
-The process is a fresh interpreter: forking would copy a render context, and multiprocessing's spawn would run
-the user's script again. cloudpickle carries functions that were defined in a script or a notebook.
-"""
-
-import subprocess
-import sys
+import pickle
 import threading
 import time
-import traceback
-from collections.abc import Callable, Iterator, Sequence
-from multiprocessing import Pipe
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-import cloudpickle
 import psutil
 import torch
 
-from vla_robust.core.files import NO_ROOM
-from vla_robust.errors import InputError, SimulatorError
+from vla_robust.core.child import GONE, START_TIMEOUT, Child, pickled, portable
+from vla_robust.errors import SimulatorError
 from vla_robust.evaluation.episodes.episode_runner import EpisodeRunner
 from vla_robust.evaluation.plan import Job
 from vla_robust.records.row import Row
 
-START_TIMEOUT = 600.0
-"""Seconds for the imports and a policy's load, however short the run's own time-out is."""
 MOST_EPISODES = 2000
-"""After these a worker is replaced, against leaks that show only in a GPU's memory."""
-_START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
+"""After these for each simulator a worker is replaced, against leaks that show only in a GPU's memory."""
 
 
 class _Call(NamedTuple):
@@ -39,9 +29,16 @@ class _Call(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """A request for rows. Pickled one by one, its jobs share no method or fault, and so none of its state."""
+    """A request for rows. The worker then asks for each bundle of jobs when it has room for it."""
 
-    jobs: list[bytes]
+    most: int
+
+
+class _More(NamedTuple):
+    """The worker's request for a bundle."""
+
+    processes: list[int]
+    """Its simulators'."""
 
 
 class _Result(NamedTuple):
@@ -58,10 +55,11 @@ class _Done(NamedTuple):
 
 
 class Worker:
-    """The parent's side. A process that died or has grown is replaced."""
+    """The parent's side. A process that died or has grown is replaced, with its simulators."""
 
-    _process: subprocess.Popen
+    _child: Child
     _fresh: bool
+    _worn: bool
     _episodes: int
     _most_memory: float | None
 
@@ -72,99 +70,102 @@ class Worker:
 
     def call[A, R](self, method: Callable[[EpisodeRunner, A], R], argument: A) -> R:
         (result,) = self._ask(_Call(method, argument))
-        return result
+        return result.value
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Row]]:
-        """As `EpisodeRunner.run`."""
-        for result in self._ask(_Run([_pickled(job) for job in jobs])):
-            self._episodes += 1
-            yield result
-        if self._is_worn():
+    def run(self, bundles: Iterable[Sequence[Job]], most: int) -> Iterator[tuple[Job, Row]]:
+        """As `EpisodeRunner.run`, but a worker that is to be replaced takes no more of the `bundles`."""
+        bundles, sent = iter(bundles), {}
+        for message in self._ask(_Run(most)):
+            if isinstance(message, _More):
+                self._worn = self._worn or self._is_worn(message.processes)
+                bundle = () if self._worn else next(bundles, ())
+                sent |= {job.key: job for job in bundle}
+                # Pickled one by one, the jobs share no method or fault, and so none of its state.
+                self._send([pickled(job) for job in bundle])
+            else:
+                self._episodes += 1
+                key, row = message.value
+                yield sent.pop(key), row
+        if self._worn:
             self._kill()
 
     def close(self) -> None:
         with self._starting:
             self._closed = True
-            self._kill()
+            self._child.kill()
 
     def _ask(self, request: _Call | _Run) -> Iterator[Any]:
         with self._starting:
-            if self._process.poll() is not None and not self._closed:
-                self._connection.close()
+            if self._child.killed and not self._closed:
+                self._child.connection.close()
                 self._start()
-        timeout = self._runner.settings.timeout
+        timeout, connection = self._runner.settings.timeout, self._child.connection
         patience = longest = max(timeout, START_TIMEOUT)
+        self._send((self._runner if self._fresh else None, request))
+        self._fresh = False
         try:
-            self._connection.send_bytes(_pickled((self._runner if self._fresh else None, request)))
-            self._fresh = False
-            while self._connection.poll(patience):
-                match self._connection.recv():
-                    case _Result(value):
-                        yield value
+            while connection.poll(patience):
+                match message := connection.recv():
                     case _Alive(loading):
                         patience = longest if loading or isinstance(request, _Call) else timeout
                     case _Done(Exception() as error):
                         raise error
                     case _Done():
                         return
+                    case _:
+                        yield message
             problem = f"The worker took no step for {patience:g} s (`timeout`)."
-        except (EOFError, ConnectionError):
-            problem = f"The worker died with exit status {self._process.wait()}."
+        except GONE:
+            problem = f"The worker died with exit status {self._kill()}."
         self._kill()
         raise SimulatorError(problem)
 
-    def _is_worn(self) -> bool:
-        """It may grow by a simulator's usual memory beyond what its first episodes needed."""
-        try:
-            memory = psutil.Process(self._process.pid).memory_info().rss
-        except psutil.NoSuchProcess:  # It died, or was closed, since its last row.
-            return True
-        self._most_memory = self._most_memory or memory + self._runner.env.worker_memory
-        return memory > self._most_memory or self._episodes >= MOST_EPISODES
+    def _send(self, message: Any) -> None:
+        with suppress(*GONE):  # Reading says so.
+            self._child.connection.send_bytes(pickled(message))
+
+    def _is_worn(self, simulators: Sequence[int]) -> bool:
+        """It may grow by its simulators' usual memory beyond what its first episodes needed."""
+        if not self._episodes:
+            return False
+        memory, count = 0, max(1, len(simulators))
+        for pid in (self._child.pid, *simulators):
+            with suppress(psutil.NoSuchProcess):
+                memory += psutil.Process(pid).memory_info().rss
+        self._most_memory = self._most_memory or memory + count * self._runner.env.worker_memory
+        return memory > self._most_memory or self._episodes >= count * MOST_EPISODES
 
     def _start(self) -> None:
-        self._connection, theirs = Pipe()
-        self._fresh, self._episodes, self._most_memory = True, 0, None
-        with theirs:
-            # In a session of its own, Ctrl-C reaches only the parent, which then ends it.
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno()), *sys.path],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+        self._child = Child(serve, leads=True)
+        self._fresh, self._worn, self._episodes, self._most_memory = True, False, 0, None
 
-    def _kill(self) -> None:
-        self._process.kill()
-        self._process.wait()
+    def _kill(self) -> int:
+        with self._starting:
+            return self._child.kill()
 
 
-def _pickled(message: Any) -> bytes:
-    try:
-        return cloudpickle.dumps(message)
-    except (TypeError, cloudpickle.pickle.PicklingError) as error:
-        raise InputError(f"Cannot send a fault or method to a worker ({error}). Set workers=0.") from error
+def _answer(
+    runner: EpisodeRunner, request: _Call | _Run, connection: Connection
+) -> Iterator[_Result | _Done]:
+    def next_bundle() -> list[Job]:
+        connection.send(_More(runner.processes))
+        return [pickle.loads(job) for job in connection.recv()]
 
-
-def _answer(runner: EpisodeRunner, request: _Call | _Run) -> Iterator[_Result | _Done]:
     try:
         if isinstance(request, _Run):
-            yield from map(_Result, runner.run([cloudpickle.loads(job) for job in request.jobs]))
+            yield from (
+                _Result((job.key, row)) for job, row in runner.run(iter(next_bundle, []), request.most)
+            )
         else:
             yield _Result(request.method(runner, request.argument))
         yield _Done()
-    except (InputError, SimulatorError) as error:
-        yield _Done(error)
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in NO_ROOM:
-            yield _Done(OSError(error.errno, error.strerror, error.filename))
-        else:  # Another type may not survive pickling.
-            yield _Done(RuntimeError(f"A worker raised:\n{traceback.format_exc()}"))
+        yield _Done(portable(error, "A worker"))
 
 
-def serve(descriptor: int) -> None:
-    """The worker's side. It ends when the parent does."""
-    connection, last_tick = Connection(descriptor), 0.0
+def serve(connection: Connection) -> None:
+    """The worker's side."""
+    last_tick = 0.0
 
     def tick() -> None:
         nonlocal last_tick
@@ -177,17 +178,13 @@ def serve(descriptor: int) -> None:
         last_tick = 0.0
         connection.send(_Alive(loading=True))
 
-    try:
+    runner, request = connection.recv()
+    runner.tick, runner.loading = tick, loading
+    if runner.device.startswith("cuda:"):  # Otherwise libraries also open a context on GPU 0.
+        torch.cuda.set_device(runner.device)
+    with runner.configure_torch(), closing(runner):
         while True:
-            first, request = connection.recv()
-            if first:
-                runner = first
-                runner.tick, runner.loading = tick, loading
-                torch.set_num_threads(runner.threads)
-                if runner.device.startswith("cuda:"):  # Otherwise libraries also open a context on GPU 0.
-                    torch.cuda.set_device(runner.device)
             last_tick = 0.0
-            for reply in _answer(runner, request):
+            for reply in _answer(runner, request, connection):
                 connection.send(reply)
-    except (EOFError, ConnectionError):
-        pass
+            _, request = connection.recv()

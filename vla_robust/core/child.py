@@ -1,0 +1,85 @@
+"""A function in a process of its own, so that a crash or a hang there cannot take this one with it.
+
+The process is a fresh interpreter: forking would copy a render context, and multiprocessing's spawn would run
+the user's script again. cloudpickle carries functions that were defined in a script or a notebook.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+from vla_robust.core.files import NO_ROOM
+from vla_robust.errors import InputError, SimulatorError
+
+START_TIMEOUT = 600.0
+"""Seconds for imports and loading, however short a run's own time-out is."""
+GONE = (EOFError, ConnectionError)
+"""What a connection raises once the other side has ended."""
+_START = """\
+import contextlib, signal, sys
+from multiprocessing.connection import Connection
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+sys.path[:] = sys.argv[2:]
+from {0.__module__} import {0.__name__} as serve
+with contextlib.suppress(EOFError, ConnectionError):
+    serve(Connection(int(sys.argv[1])))
+"""
+
+
+class Child:
+    """It ignores Ctrl-C, which is the parent's to handle, and ends when it finds the parent gone.
+
+    Args:
+        serve: a module's function. It gets the other end of `connection`.
+        leads: whether `kill` also ends the processes that it has started.
+    """
+
+    def __init__(self, serve: Callable[[Connection], None], leads: bool = False) -> None:
+        self.connection, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _START.format(serve), str(theirs.fileno()), *sys.path],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=leads,
+            )
+        self.pid, self._leads = self._process.pid, leads
+
+    @property
+    def killed(self) -> bool:
+        return self._process.returncode is not None
+
+    def kill(self) -> int:
+        """Returns the exit status, which is its own if it had ended already."""
+        if not self.killed:
+            with suppress(ProcessLookupError, PermissionError):  # macOS, for a group that has ended.
+                (os.killpg if self._leads else os.kill)(self.pid, signal.SIGKILL)
+        return self._process.wait()
+
+
+def pickled(message: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(message)
+    except (TypeError, cloudpickle.pickle.PicklingError) as error:
+        raise InputError(
+            f"Cannot send a fault, method or environment to another process ({error}). "
+            "Set workers=0 and simulators=0."
+        ) from error
+
+
+def portable(error: Exception, who: str) -> Exception:
+    """What to send to the parent for the exception being handled. Other types may not survive pickling."""
+    if isinstance(error, InputError | SimulatorError):
+        return error
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
+        return OSError(error.errno, error.strerror, error.filename)
+    return RuntimeError(f"{who} raised:\n{traceback.format_exc()}")
