@@ -34,6 +34,7 @@ def play(
     """
     task, initial_state = job.episode
     fault = job.start_fault(settings.seed, controller)
+    shares_chunks = job.batchable and not controller.policy.stateful
     recorder, unattacked = Recorder(env, job, settings), History(controller.policy.history)
     observation = yield from env.begin((task.name, initial_state, settings.seed, fault.shift(0)))
     with controller:
@@ -46,7 +47,7 @@ def play(
                 clean_frames = observation.frames if job.fault.shift == NO_SHIFT else None
                 oracle = Oracle(step == fault.onset, clean_frames)
                 query = attacked(controller, fault, unattacked.complete(seen), step)
-                if job.batchable and (replan := controller.prepare(query, oracle)):
+                if shares_chunks and (replan := controller.prepare(query, oracle)):
                     yield replan
                 with biasing(controller.policy, fault, step, env.spec.gripper):
                     action = controller.act(query, oracle)

@@ -15,6 +15,7 @@ import torch
 from vla_robust.control import Calibration, Calibrator, Controller
 from vla_robust.control.assembly import Assembly, load_for_run
 from vla_robust.control.calibration import needed_statistics
+from vla_robust.control.controller import check_executed_steps
 from vla_robust.control.hooks import check_methods
 from vla_robust.envs.base import EnvConfig, EnvSpec
 from vla_robust.envs.graphics import render_gpu
@@ -66,6 +67,7 @@ class EpisodeRunner:
     def check(self, job: Job) -> None:
         """Refuse methods that do not fit the loaded policy, or its weak policy."""
         assembly = self._load(job.policy)
+        check_executed_steps(self.executed_steps, assembly.policy.chunk_size)
         check_methods(job.stack, assembly.policy, self.executed_steps)
         if job.weak_policy:
             assembly.weak_policy(job.weak_policy)
@@ -73,7 +75,9 @@ class EpisodeRunner:
     def calibrate(self, job: Job) -> Calibration:
         """For an evaluation that was given none: what the command `calibrate` makes by default."""
         assembly, kinds, default = self._load(job.policy), needed_statistics(job.stack), CalibrationSettings()
-        calibrator = Calibrator(assembly.policy, self.executed_steps, kinds, assembly.autocast)
+        calibrator = Calibrator(
+            assembly.policy, self.executed_steps, kinds, assembly.autocast, alive=self.tick
+        )
         return calibrate_in(self._started(), calibrator, default.episodes, default.seed, self.tick)
 
     def prepare(self, job: Job) -> dict[str, Any] | None:
