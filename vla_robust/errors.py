@@ -12,6 +12,10 @@ class SimulatorError(RuntimeError):
     """The simulator raised, crashed or hung. That is no fault of the policy, so the episode is retried."""
 
 
+class ServerError(SimulatorError):
+    """A policy's server raised, hung or went away. That is no failure of the task either."""
+
+
 def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     """The error for a name that is not among `choices`, with the nearest one as a hint."""
     choices = list(choices)

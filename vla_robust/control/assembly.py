@@ -11,9 +11,14 @@ from vla_robust.control.calibration import Calibration
 from vla_robust.control.hooks import Method
 from vla_robust.control.weak import check_weak_policy
 from vla_robust.policies import Policy, PolicyInfo, load_policy
+from vla_robust.policies.adapters.remote.info import ServerInfo
 
 
 def load_for_run(source: PolicyInfo | Path, device: str | torch.device, precision: str) -> Policy:
+    if isinstance(source, ServerInfo):
+        from vla_robust.policies.adapters.remote.policy import RemotePolicy  # It needs an extra.
+
+        return RemotePolicy(source).to(device).eval()
     folder, cameras = (source, None) if isinstance(source, Path) else (source.folder, source.contract.slots)
     policy = load_policy(folder, device=device, cameras=cameras)
     return policy.float() if precision == "fp32" else policy

@@ -108,6 +108,11 @@ def check_methods(methods: Iterable[Method], policy: "Policy | PolicyInfo", exec
 
 
 def check_leftover(method: Method, policy: "Policy | PolicyInfo", executed_steps: int) -> None:
+    if policy.chunk_size == 1:
+        raise InputError(
+            f"{type(method).__name__} compares chunks, and this {policy.family} policy gives one action at "
+            "a time. Leave the method out, or use a policy that gives whole chunks."
+        )
     if executed_steps >= policy.chunk_size:
         raise InputError(
             f"{type(method).__name__} needs a leftover, but executed_steps={executed_steps} runs all of "

@@ -13,13 +13,15 @@ from vla_robust.core.sources import Code, own_code, versions
 from vla_robust.envs.base import environment_code
 from vla_robust.evaluation.plan import RunPlan
 from vla_robust.policies import PolicyInfo
+from vla_robust.policies.adapters.remote.info import ServerInfo
 from vla_robust.policies.families import family_class
 
 
 def episode_code(plan: RunPlan, policies: Mapping[str, PolicyInfo]) -> dict[str, Code]:
     """That of a clean episode with no method."""
     shared = own_code("evaluation.runner", without=["faults"]) | versions("lerobot", "mujoco")
-    parts = {f"policies.{label}": identify(family_class(info.family)) for label, info in policies.items()}
+    saved = {label: info for label, info in policies.items() if not isinstance(info, ServerInfo)}
+    parts = {f"policies.{label}": identify(family_class(info.family)) for label, info in saved.items()}
     return {"evaluation": shared} | _beyond(shared, parts | {"env": environment_code(plan.env)})
 
 

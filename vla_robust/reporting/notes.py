@@ -21,6 +21,7 @@ def run_notes(runs: Sequence[Run]) -> Iterator[str]:
                 f"Run {number} is unfinished: {len(run.rows)} of {run.planned} episodes. Its figures will "
                 "change; run the same command again to finish it."
             )
+        yield from (f"Run {number}: {note}" if len(runs) > 1 else note for note in _server_notes(run))
         if run.manifest.get("resumed_with"):
             yield (
                 f"Run {number} was resumed under other library versions or another renderer, which its "
@@ -31,6 +32,28 @@ def run_notes(runs: Sequence[Run]) -> Iterator[str]:
             differs.append("device")
         if differs:
             yield f"Run {number} differs from run 1 in its {' and '.join(differs)}. That can alter results."
+
+
+def _server_notes(run: Run) -> Iterator[str]:
+    for label, policy in run.settings["policies"].items():
+        if not (server := run.manifest.get("servers", {}).get(policy["hash"])):
+            continue
+        yield f"{label} is a server, which cannot be seeded. " + (
+            "It gave the same answer each time that it was sent the same test observation."
+            if server["repeats"]
+            else "Its answers to one observation vary, so paired episodes share their start and their fault "
+            "but not the policy's noise, and another run will give other figures."
+        )
+        if policy["chunk_size"] == 1:
+            yield (
+                f"{label} gives one action at a time, so every step counts as a replan and there are no "
+                "gaps between chunks. The server alone decides which frames it reads."
+            )
+        if not server["normalised"]:
+            yield (
+                f"{label} was given no `statistics`, so what is otherwise in standard deviations is in the "
+                "robot's units: gaps, a bias, and the motion after which a still frame counts as frozen."
+            )
 
 
 def pairing_notes(

@@ -17,6 +17,13 @@ def shipped_policies() -> dict[str, Path]:
     return {config.parent.name: config.parent for config in sorted(root.glob(f"*/{CONFIG}"))}
 
 
+def is_server(source: object) -> bool:
+    """Whether it is a policy server's address, or the YAML file that describes one."""
+    return str(source).lower().startswith(("ws://", "wss://")) or str(source).lower().endswith(
+        (".yaml", ".yml")
+    )
+
+
 def find_policy(source: str | Path | None) -> Path:
     """The folder of a local policy, a shipped one or one on the Hub, which is downloaded. In that order."""
     shipped = shipped_policies()
@@ -28,6 +35,11 @@ def find_policy(source: str | Path | None) -> Path:
         return Path(source).expanduser().resolve()
     if isinstance(source, str) and source in shipped:
         return shipped[source]
+    if is_server(source):
+        raise InputError(
+            f"The policy {source} is a server, which only `evaluate` in a simulator can use. It calibrates "
+            "by itself. Here, give a saved policy."
+        )
 
     path = Path(source).expanduser().absolute()
     if path.exists():

@@ -1,0 +1,1 @@
+"""A policy that runs in another process, behind openpi's or vla-eval's WebSocket protocol."""
