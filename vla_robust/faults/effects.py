@@ -123,6 +123,8 @@ class Delay(Effect):
 class UserFunction(Effect):
     function: ImageFunction
     fingerprint: str
+    severity: float | None = None
+    """What `function` was given as its own, so that a report can draw the curve."""
 
     def show(self, frame: np.ndarray, step: int, feed: Feed) -> np.ndarray:
         result = self.function(frame.copy(), feed.rng("function", self.camera, step))
@@ -134,4 +136,5 @@ class UserFunction(Effect):
         return result.copy()
 
     def settings(self) -> dict[str, Any]:
-        return {"name": self.name, "camera": self.camera, "fingerprint": self.fingerprint}
+        swept = {} if self.severity is None else {"severity": self.severity}
+        return {"name": self.name, "camera": self.camera, "fingerprint": self.fingerprint, **swept}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vla_robust.core.fingerprint import fingerprint
+from vla_robust.core.numbers import real_number
 from vla_robust.core.rig import Rig, select_cameras
 from vla_robust.errors import InputError, check_choice
 from vla_robust.faults.catalogue import EVERY, Part, assemble, checked_cameras, parse_part
@@ -16,6 +17,7 @@ from vla_robust.faults.effects import ImageFunction, UserFunction
 from vla_robust.faults.fault import CLEAN, Fault
 from vla_robust.faults.files import read_entries
 from vla_robust.faults.schedules import Schedule, parse_schedule
+from vla_robust.faults.severities import spell_out
 from vla_robust.faults.targets import EACH, Target, aim, as_written
 
 FaultEntry = str | Path | ImageFunction | Fault | Mapping[str, Any]
@@ -35,7 +37,7 @@ def make_faults(
     """The faults of a run, with every setting checked.
 
     Args:
-        entries: each is a string such as `fog:7@closure` or `view_small+light`, a function
+        entries: each is a string such as `fog:7@closure`, `fog:2..8` or `view_small+light`, a function
             `(image, rng) -> image`, a mapping with some of `KEYS`, the path of a YAML file of such
             mappings, or a `Fault`, which is taken as it is.
         severity, schedule, cameras: these replace the defaults, but not what an entry sets itself.
@@ -65,13 +67,13 @@ def _expand(entry: object, run: Settings) -> list[Fault]:
     if isinstance(entry, Path) or (isinstance(entry, str) and entry.lower().endswith((".yaml", ".yml"))):
         listed = read_entries(Path(entry).expanduser())
         try:
-            return [_build(item, run) for item in listed]
+            return [fault for item in listed for fault in _build(item, run)]
         except InputError as error:
             raise InputError(f"In {entry}: {error}") from error
-    return [entry if isinstance(entry, Fault) else _build(entry, run)]
+    return [entry] if isinstance(entry, Fault) else _build(entry, run)
 
 
-def _build(entry: object, run: Settings) -> Fault:
+def _build(entry: object, run: Settings) -> list[Fault]:
     if isinstance(entry, str):
         entry = {"fault": entry}
     elif callable(entry):
@@ -84,6 +86,10 @@ def _build(entry: object, run: Settings) -> Fault:
     own = {key: value for key, value in own.items() if value is not None}
     if ("fault" in own) == ("function" in own):
         raise InputError(f"The entry {dict(entry)!r} needs exactly one of `fault` and `function`.")
+    return [_build_one(each, run) for each in spell_out(own)]
+
+
+def _build_one(own: Settings, run: Settings) -> Fault:
     if not isinstance(label := own.pop("label", ""), str):
         raise InputError(f"The label {label!r} is not text. Put it in quotes.")
     if not isinstance(options := own.pop("options", {}), Mapping):
@@ -142,8 +148,16 @@ def _from_function(label: str, value: object, own: Settings, options: Mapping, r
         raise InputError(f"`function` is {value!r}, which cannot be called. Give a function or module:name.")
     named = function.func if isinstance(function, partial) else function
     name = getattr(function, "__name__", None) or getattr(named, "__name__", type(named).__name__)
+    severity = None
     if "severity" in own:
-        raise InputError(f"The function {name!r} has no `severity`. Pass its arguments under `options`.")
+        if "severity" in options or "severity" not in inspect.signature(function).parameters:
+            raise InputError(
+                f"The function {name!r} has no `severity` to set. Give it a parameter of that name, or pass "
+                "its arguments under `options`."
+            )
+        severity = real_number(f"The severity of {name!r}", own["severity"], 0, 1e9)
+        severity = int(severity) if severity.is_integer() else severity
+        options, label = {**options, "severity": severity}, label or f"{name}:{severity}"
     try:
         inspect.signature(function).bind("image", "rng", **options)
     except (TypeError, ValueError) as error:
@@ -152,7 +166,7 @@ def _from_function(label: str, value: object, own: Settings, options: Mapping, r
     if options:
         function = partial(function, **options)
     settings = _FUNCTION_DEFAULTS | run | own
-    target = Target(UserFunction(name, "", function, fingerprint(function)), settings["cameras"])
+    target = Target(UserFunction(name, "", function, fingerprint(function), severity), settings["cameras"])
     return _unresolved(label or name, settings["schedule"], (target,))
 
 
