@@ -22,6 +22,7 @@ def main(config: EvaluateConfig) -> None:
         raise InputError(f"Both policy={config.policy} and policies={config.policies} are set. Keep one.")
     config.check_logger()
     from vla_robust.core.ranks import find_ranks
+    from vla_robust.evaluation.growth import as_first_labelled
     from vla_robust.evaluation.plan import label_policies, make_plan
     from vla_robust.evaluation.runner import evaluate
     from vla_robust.workflows.tracking import end_with_report
@@ -29,12 +30,14 @@ def main(config: EvaluateConfig) -> None:
     policies = label_policies([config.policy] if config.policies is None else config.policies)
     run_plan = make_plan(config.env, config.methods, config.faults, config)
     wanted = Output.of(config, "evaluate", in_sweep())
+    policies = as_first_labelled(policies, wanted.path)
+    kin = "" if wanted.in_sweep else "evaluate-*"  # Each job of a sweep keeps a folder of its own.
     ranks = find_ranks()
     check_sweep_has_one_rank()
     # The ranks exchange only a few objects, so they need no GPU to connect.
     with _ending_on_sigterm(), ranks.connected("cpu"):
         output, summary = evaluate(
-            run_plan, policies, wanted.path, config.cameras, ranks, or_beside=wanted.automatic
+            run_plan, policies, wanted.path, config.cameras, ranks, or_beside=wanted.automatic, kin=kin
         )
     if ranks.leads:
         end_with_report(config, summary, output)

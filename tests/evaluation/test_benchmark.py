@@ -130,7 +130,7 @@ def test_changed_settings_are_refused_and_nothing_is_overwritten(copy, change, m
     assert snapshot(copy) == before
 
 
-def test_an_edited_method_and_another_baseline_are_refused(tmp_path):
+def test_an_edited_method_is_refused(tmp_path):
     def run(*methods):
         run_benchmark(env=TabletopConfig(max_steps=1), methods=methods, episodes=1, clips=0, output=tmp_path)
 
@@ -139,8 +139,6 @@ def test_an_edited_method_and_another_baseline_are_refused(tmp_path):
     run("frozen", first())
     with pytest.raises(InputError, match=r"methods\.Mine"):
         run("frozen", edited())
-    with pytest.raises(InputError, match="baseline"):
-        run(first(), "frozen")
 
 
 def test_a_resume_under_another_mujoco_is_refused_and_under_another_renderer_noted(copy):
@@ -201,7 +199,11 @@ def test_more_episodes_than_initial_states_are_refused():
 
 
 def test_policies_are_labelled_by_the_end_of_their_paths():
-    assert list(label_policies(["a/b/policy", "a/c/policy", None])) == ["b/policy", "c/policy", "tabletop"]
+    assert list(label_policies(["a/b/policy", "a/c/policy", None])) == ["b", "c", "tabletop"]
+    trained = [
+        f"{run}/checkpoints/{step}/pretrained_model" for run, step in (("act", "last"), ("pi", "0200"))
+    ]
+    assert list(label_policies([*trained, "x/best", "y/best"])) == ["act", "pi/0200", "x/best", "y/best"]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import get_origin
 
+from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig, OmegaConf
 
 from vla_robust.cli.sweeps import asks_for_sweep
@@ -45,6 +46,10 @@ def _keys(node: DictConfig, prefix: str) -> Iterator[tuple[str, bool]]:
 
 
 def _prepare(argument: str, texts: Collection[str], lists: Collection[str], sweeping: bool) -> str:
+    if label := re.fullmatch(r"((?:\w+\.)?labels)\.([^=]+)=(.*)", argument):
+        # A label is free text, and a name such as fog:3+light is no key in Hydra's grammar.
+        name, text = re.sub(r"[^\w/+@.-]", r"\\\g<0>", label[2]), label[3].replace("${", "\\${")
+        return f"++{label[1]}={{{name}:{QuotedString(text, Quote.single).with_quotes()}}}"
     match = re.fullmatch(r"(?!hydra\b)(\w[\w.]*)=(.*)", argument)
     if not match or match[1] in GROUPS:
         return argument

@@ -27,6 +27,7 @@ from vla_robust.policies import PolicyInfo, check_compatible, describe_policy
 from vla_robust.policies.cameras import match_rig
 from vla_robust.policies.checkpoint.sources import DEFAULT_POLICY
 from vla_robust.policies.loading import check_device
+from vla_robust.records.labels import path_labels
 
 EPISODES_PER_TASK = 20
 GPU_BATCHES = {3e8: 32, 2e9: 16, math.inf: 8}
@@ -276,8 +277,4 @@ def label_policies(sources: Sequence[PolicySource]) -> dict[str, PolicySource]:
     """Label each policy with the shortest end of its path that tells it from the others."""
     paths = [Path(source or DEFAULT_POLICY) for source in sources]
     paths = [path if path.name else path.absolute() for path in paths]
-    for length in range(1, max((len(path.parts) for path in paths), default=0) + 1):
-        labels = [Path(*path.parts[-length:]).as_posix() for path in paths]
-        if len(set(labels)) == len(labels):
-            return dict(zip(labels, sources, strict=True))
-    raise InputError(f"The policies are {list(map(str, paths))}. Name at least one, and each only once.")
+    return dict(zip(path_labels(paths), sources, strict=True))

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vla_robust.callbacks.stacks import oracle_labels
-from vla_robust.core.files import MANIFEST, UNREADABLE, claim, folder_for, run_changes, write_json
+from vla_robust.core.files import MANIFEST, UNREADABLE, run_changes, write_json
 from vla_robust.core.progress import ProgressBar
 from vla_robust.core.ranks import ALONE, Ranks
 from vla_robust.core.seeding import keyed_seed
 from vla_robust.errors import InputError, SimulatorError
 from vla_robust.evaluation.episodes.episode_runner import EpisodeRunner
+from vla_robust.evaluation.growth import claim_growing, folder_to_grow
 from vla_robust.evaluation.identity import cache_path, run_code, running
 from vla_robust.evaluation.plan import Job, PolicySource, RunPlan
 from vla_robust.evaluation.preparation import equipped, prepare_methods, prepare_patches
@@ -32,9 +33,11 @@ from vla_robust.evaluation.workers.pool import Pool
 from vla_robust.evaluation.workers.sharding import delivery, shard
 from vla_robust.policies import PolicyInfo
 from vla_robust.policies.checkpoint.sources import DEFAULT_POLICY
+from vla_robust.records.labels import check_labels
 from vla_robust.records.row import Row
 from vla_robust.records.runs import FORMAT
 from vla_robust.records.store import NOT_STARTED, Store, library_versions, record_platform
+from vla_robust.records.training import describe_training
 from vla_robust.reporting import write_report
 
 
@@ -51,10 +54,12 @@ def evaluate(
     ranks: Ranks = ALONE,
     *,
     or_beside: bool = False,
+    kin: str = "",
 ) -> Evaluated:
     """Evaluate the labelled policies. The first, with the first method, is the baseline.
 
-    If `output` holds another run it is refused, unless this one may go in a folder `or_beside` it.
+    If `output` holds a part of this run, that grows. Another run is refused, unless this one may go in a
+    folder `or_beside` it: a new one, or one that holds a part and is numbered or matches the pattern `kin`.
     All of the connected `ranks` call it and share the episodes. Only rank 0 gets a summary.
     """
     with ExitStack() as held:
@@ -74,7 +79,7 @@ def evaluate(
 
         asked = str(output.absolute())
         if or_beside:
-            output = output.with_name(ranks.lead(lambda: folder_for(output, manifest_in).name))
+            output = output.with_name(ranks.lead(lambda: folder_to_grow(output, manifest_in, plan, kin).name))
         with ranks.together():
             manifest = manifest_in(output)
             plan = plan.with_batch(policies.values(), output)
@@ -82,7 +87,7 @@ def evaluate(
         jobs = list(_jobs(plan, policies, weak, output))
         with ranks.together():
             if ranks.leads:
-                manifest, store = held.enter_context(claim(output, manifest)), Store(output)
+                manifest, store = held.enter_context(claim_growing(output, manifest, plan)), Store(output)
         places = ranks.lead(lambda: [place for place, job in enumerate(jobs) if job.key not in store])
         if ranks.leads:
             sizes = map(len, (policies, plan.stacks, plan.faults, plan.episodes))
@@ -222,6 +227,8 @@ def _manifest(
     for label, early in weak.items():
         if early:
             described[label]["weak_policy"] = early.hash
+    training = {label: describe_training(info.folder) for label, info in policies.items()}
+    names = [*policies, *(each["recipe"] for each in training.values() if each and each["recipe"])]
     return {
         "kind": "evaluate",
         "format": FORMAT,
@@ -233,6 +240,10 @@ def _manifest(
         },
         "sources": {label: str(source or DEFAULT_POLICY) for label, source in sources.items()},
         "oracles": oracle_labels(plan.stacks),
+        "labels": check_labels(
+            plan.settings.labels, names, plan.stacks, [each.label for each in plan.faults]
+        ),
+        "training": training,
         "versions": library_versions(),
         "renderer": NOT_STARTED,
     }

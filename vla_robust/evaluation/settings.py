@@ -38,6 +38,7 @@ class EvaluationSettings:
         It changes the last bits of a chunk.
     timeout: seconds without a step after which a worker or simulator counts as hung.
     clips: how many episodes of each policy, method and fault to save as video.
+    labels: what the report calls a policy, method or fault, by its name in the rows.
     """
 
     episodes: int | None = None
@@ -60,6 +61,7 @@ class EvaluationSettings:
     clips: int = 2
     batch: int | None = None
     compile: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_integers(

@@ -9,10 +9,13 @@ from numpy.typing import ArrayLike
 from scipy import optimize, special, stats
 
 from vla_robust.errors import InputError
+from vla_robust.metrics.betting import BettingMean
 from vla_robust.metrics.bounded_mean import BoundedMean
+from vla_robust.metrics.seeds import seed_means, widened, widened_p
 
 ALPHA = 0.05
 _ROUND_OFF = 1e-12
+_MEANS: dict[bool, type[BoundedMean | BettingMean]] = {False: BoundedMean, True: BettingMean}
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,29 @@ def wilson(successes: int, episodes: int) -> tuple[float, float]:
     return float(interval.low), float(interval.high)
 
 
+def rate_interval(successes: int, episodes: int, anytime: bool = False) -> tuple[float, float]:
+    """Wilson's, or with `anytime` one that holds wherever a run is stopped."""
+    if not anytime:
+        return wilson(successes, episodes)
+    return mean_interval(1.0 * (np.arange(episodes) < successes), (0, 1), np.arange(episodes), anytime=True)
+
+
+def mean_interval(
+    values: np.ndarray,
+    bounds: tuple[float, float],
+    states: np.ndarray,
+    seeds: ArrayLike | None = None,
+    anytime: bool = False,
+) -> tuple[float, float]:
+    """For the mean of bounded values. `states` are numbered from 0, and the rest is as for `compare`."""
+    totals, counts, kind = np.bincount(states, values), np.bincount(states), _MEANS[anytime]
+    low = kind(totals, counts, bounds[0], counts.max()).lower_bound(ALPHA / 2)
+    high = -kind(-totals, counts, -bounds[1], counts.max()).lower_bound(ALPHA / 2)
+    if seeds is not None and len(means := seed_means(values, seeds)) > 1:
+        low, high = widened(float(values.mean()), low, high, means, ALPHA)
+    return float(max(low, bounds[0])), float(min(high, bounds[1]))
+
+
 def compare(
     baseline: ArrayLike,
     candidate: ArrayLike,
@@ -43,6 +69,8 @@ def compare(
     *,
     bounds: tuple[float, float] = (0.0, 1.0),
     alpha: float = ALPHA,
+    seeds: ArrayLike | None = None,
+    anytime: bool = False,
 ) -> Paired | None:
     """The paired difference in means, or None if no pair has both values.
 
@@ -56,6 +84,8 @@ def compare(
         bounds: the measure's range, as known before any episode ran. If a value lies outside them,
             future episodes are unbounded too: the interval is then infinite, and p is 1.
         alpha: the chance that the interval misses.
+        seeds: each pair's training seed. With several, the result is about their recipe.
+        anytime: use the betting test and interval, which hold wherever the run was stopped.
     """
     first, second = np.asarray(baseline, float), np.asarray(candidate, float)
     states = np.arange(first.size) if states is None else np.asarray(states)
@@ -74,26 +104,40 @@ def compare(
     reach = bounds[1] - bounds[0]
     if not (bounds[0] - _ROUND_OFF <= values.min() and values.max() <= bounds[1] + _ROUND_OFF < math.inf):
         low, high, tail = -math.inf, math.inf, 1.0
-    elif planned.max() == 1 and reach == 1 and np.isin(values, bounds).all():
+    elif not anytime and planned.max() == 1 and reach == 1 and np.isin(values, bounds).all():
         low, high = _tango(higher, lower, len(differences), alpha)
         tail = special.bdtr(min(higher, lower), higher + lower, 0.5)
     else:
         totals, counts = np.bincount(groups[both], differences), np.bincount(groups[both])
         # The largest cluster is the planned one: an unseen state may have all of its pairs measured.
-        up, down = (BoundedMean(sign * totals, counts, -reach, planned.max()) for sign in (1, -1))
+        up, down = (_MEANS[anytime](sign * totals, counts, -reach, planned.max()) for sign in (1, -1))
         low, high = up.lower_bound(alpha / 2), -down.lower_bound(alpha / 2)
         tail = min(up.p_value(0), down.p_value(0))
+    mean, p = float(differences.mean()), min(1.0, 2 * float(tail))
+    if seeds is not None and len(np.unique(np.asarray(seeds))) > 1 and math.isfinite(low):
+        means = seed_means(differences, np.asarray(seeds)[both])
+        p = widened_p(mean, low, high, p, means, alpha)
+        low, high = np.clip(widened(mean, low, high, means, alpha), -reach, reach).tolist()
     return Paired(
         pairs=len(differences),
         baseline=float(values[0].mean()),
         candidate=float(values[1].mean()),
-        difference=float(differences.mean()),
+        difference=mean,
         low=low,
         high=high,
         higher=higher,
         lower=lower,
-        p=min(1.0, 2 * float(tail)),
+        p=p,
     )
+
+
+def states_needed(difference: float, spread: float, alpha: float = ALPHA, power: float = 0.8) -> int:
+    """About how many initial states show `difference`, if `spread` is the deviation of one state's.
+
+    The normal approximation, plus the cost of leaving room for an unseen worst case.
+    """
+    size, normal = abs(difference), special.ndtri(1 - alpha / 2) + special.ndtri(power)
+    return math.ceil(max((normal * spread / size) ** 2 + 2 / size, math.log(2 / alpha) / math.log1p(size)))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -5,6 +5,8 @@ from typing import Any, NotRequired, TypedDict
 
 from pydantic import TypeAdapter
 
+from vla_robust.records.training import Training
+
 ORACLE_MARK = "(oracle)"
 """Ends an oracle's label. It is for readers: the manifest's "oracles" says which methods are."""
 
@@ -63,6 +65,8 @@ class _Evaluation(Header):
     versions: _Object
     renderer: str
     oracles: NotRequired[list[str]]
+    labels: NotRequired[dict[str, str]]
+    training: NotRequired[dict[str, Training | None]]
     calibrations: NotRequired[dict[str, _Calibration]]
 
 

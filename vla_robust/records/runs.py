@@ -20,6 +20,7 @@ from vla_robust.core.files import MANIFEST, read_json
 from vla_robust.errors import InputError
 from vla_robust.records.manifest import HEADER, MANIFESTS, migrated
 from vla_robust.records.row import Key, Row, RowKey, check_row, row_key, same_outcome
+from vla_robust.records.training import Training, describe_training
 
 FORMAT = 1
 EPISODES = "episodes.jsonl"
@@ -53,6 +54,17 @@ class Run:
     @property
     def calibrations(self) -> dict[str, Any]:
         return self.manifest.get("calibrations", {})
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.manifest.get("labels", {})
+
+    @property
+    def training(self) -> dict[str, Training | None]:
+        """By policy. The first release stored none, but a `fit` has its evaluation beside its policy."""
+        if "training" in self.manifest or not self.folder.name.startswith("evaluation"):
+            return self.manifest.get("training", {})
+        return {"after": describe_training(self.folder.parent / "policy")}
 
     @property
     def real(self) -> bool:

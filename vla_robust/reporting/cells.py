@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from vla_robust.metrics.aggregates import NAMES, indicator_vector
-from vla_robust.metrics.statistics import wilson
+from vla_robust.metrics.statistics import mean_interval, rate_interval
 from vla_robust.records.row import Row
 from vla_robust.reporting.replans import AROUND_ONSET, mean
 from vla_robust.reporting.results import Arm, Condition, Episode
@@ -21,14 +21,22 @@ class Cell:
 
     Args:
         events: those that trial sheets count beside the indicators.
+        anytime: whether the number of rows may depend on their results.
     """
 
     def __init__(
-        self, arm: Arm, condition: Condition, rows: Mapping[Episode, Row], events: Sequence[str] = ()
+        self,
+        arm: Arm,
+        condition: Condition,
+        rows: Mapping[Episode, Row],
+        events: Sequence[str] = (),
+        anytime: bool = False,
     ) -> None:
         self.arm, self.condition, self.names = arm, condition, (*NAMES, *events)
         self.index = {episode: place for place, episode in enumerate(sorted(rows))}
         self.rows = [rows[episode] for episode in self.index]
+        self.anytime, found = anytime, {episode[-1] for episode in rows}
+        self.seeds = [seed for seed in arm.seeds or [""] if seed in found]
         self.success = np.array([row["success"] for row in self.rows], float)
         self.indicators = {
             scope: np.array([_vector(row, scope, events) for row in self.rows], float) for scope in SCOPES
@@ -36,7 +44,7 @@ class Cell:
 
     def describe(self, clean: "Cell | None") -> dict[str, Any]:
         """The cell's entry in the summary. `clean` is the same policy and method with no fault."""
-        low, high = wilson(int(self.success.sum()), len(self.rows))
+        low, high = self._interval()
         windows = [row["window_steps"] for row in self.rows if row["fault_began"] is not False]
         switches = [row["gripper_switches"] for row in self.rows]
         return {
@@ -53,9 +61,16 @@ class Cell:
             "ended_before_fault": sum(row["fault_began"] is False for row in self.rows),
             "gripper_never_switched": None if None in switches else switches.count(0),
             "indicators": {scope: self._indicator_means(scope) for scope in SCOPES},
+            "seeds": by_seed(self.success, [key[-1] for key in self.index], self.seeds, "success"),
             "tasks": self._tasks(),
             "gaps": self._gaps(clean),
         }
+
+    def _interval(self) -> tuple[float, float]:
+        if len(self.seeds) < 2:
+            return rate_interval(int(self.success.sum()), len(self.rows), self.anytime)
+        states = np.unique([str(key[:2]) for key in self.index], return_inverse=True)[1]
+        return mean_interval(self.success, (0, 1), states, [key[-1] for key in self.index], self.anytime)
 
     def _indicator_means(self, scope: str) -> dict[str, dict[str, Any]]:
         measured = [values[~np.isnan(values)] for values in self.indicators[scope].T]
@@ -91,6 +106,14 @@ class Cell:
             {"replan": offset, "episodes": len(gaps), "gap": mean(gaps), "clean": mean(control[offset])}
             for offset, gaps in sorted(faulted.items())
         ]
+
+
+def by_seed(
+    values: np.ndarray, seeds: Sequence[str], order: Sequence[str], name: str
+) -> list[dict[str, Any]]:
+    """Each training seed's mean, under `name`. A checkpoint that stands alone has none."""
+    own = {seed: values[np.array(seeds) == seed] for seed in order if seed}
+    return [{"seed": seed, "episodes": len(found), name: mean(found)} for seed, found in own.items()]
 
 
 def _vector(row: Mapping[str, Any], scope: str, events: Sequence[str]) -> list[float | None]:

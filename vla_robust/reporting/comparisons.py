@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from vla_robust.metrics.indicators import INDICATORS, UNSAFE_SUCCESS, sheet_event
 from vla_robust.metrics.statistics import ALPHA, Paired, compare, recovered_fraction, verdicts
-from vla_robust.reporting.cells import SCOPES, Cell
+from vla_robust.reporting.cells import SCOPES, Cell, by_seed
 from vla_robust.reporting.effort import Effort, did_less
 from vla_robust.reporting.findings import WITHHELD
 from vla_robust.reporting.results import Episode
@@ -26,6 +28,7 @@ class Match:
     baseline: Cell
     candidate: Cell
     episodes: list[Episode]
+    """With the training seed of whichever side has several."""
     first: np.ndarray
     """Each episode's place in `baseline`."""
     second: np.ndarray
@@ -34,24 +37,42 @@ class Match:
 def match(baseline: Cell, candidate: Cell) -> Match:
     """Pair by task, initial state, seed, settled state and E, and under one fault by its schedule too."""
     same_steps = baseline.arm.settings["executed_steps"] == candidate.arm.settings["executed_steps"]
-    episodes = [
-        episode
-        for episode, row in zip(candidate.index, candidate.rows, strict=True)
-        if same_steps
-        and episode in baseline.index
-        and (
-            baseline.condition is not candidate.condition
-            or baseline.rows[baseline.index[episode]]["schedule_key"] == row["schedule_key"]
-        )
-    ]
-    first, second = (np.array([cell.index[key] for key in episodes], int) for cell in (baseline, candidate))
-    return Match(baseline, candidate, episodes, first, second)
+    pairs: list[tuple[Episode, int, int]] = []
+    for theirs, own in _seed_pairs(baseline, candidate) if same_steps else ():
+        found = [
+            ((*key[:-1], own or theirs), baseline.index[partner], place)
+            for key, place in candidate.index.items()
+            if key[-1] == own and (partner := (*key[:-1], theirs)) in baseline.index
+        ]
+        alike = [
+            (key, i, j)
+            for key, i, j in found
+            if baseline.condition is not candidate.condition
+            or baseline.rows[i]["schedule_key"] == candidate.rows[j]["schedule_key"]
+        ]
+        # A seed may have had onsets of its own. Those that agree by chance would be a biased sample.
+        pairs += alike if theirs == own or len(alike) == len(found) else []
+    first, second = (np.array([pair[side] for pair in pairs], int) for side in (1, 2))
+    return Match(baseline, candidate, [pair[0] for pair in pairs], first, second)
+
+
+def _seed_pairs(baseline: Cell, candidate: Cell) -> list[tuple[str, str]]:
+    """A seed meets itself, or the one checkpoint on the other side. Two recipes may have other seeds."""
+    if not baseline.arm.seeds or not candidate.arm.seeds:
+        return list(product(baseline.seeds, candidate.seeds))
+    shared = [seed for seed in candidate.seeds if seed in baseline.seeds]
+    rest = ([seed for seed in cell.seeds if seed not in shared] for cell in (baseline, candidate))
+    one_recipe = baseline.arm.settings["policy"] == candidate.arm.settings["policy"]
+    return [(seed, seed) for seed in shared] + ([] if one_recipe else list(zip(*rest, strict=False)))
 
 
 def contrast(matches: Sequence[Match]) -> dict[str, Any]:
     """Success, progress and every indicator, candidate minus baseline, over all pairs of `matches`."""
     numbers: dict[tuple[str, int | str], int] = {}
     states = np.array([numbers.setdefault(key[:2], len(numbers)) for m in matches for key in m.episodes])
+    seeds = [key[-1] for m in matches for key in m.episodes]
+    several = np.unique(seeds, return_inverse=True)[1] if any(seeds) else None
+    tested = partial(compare, states=states, seeds=several, anytime=matches[0].candidate.anytime)
     theirs = Effort([m.baseline.rows[place] for m in matches for place in m.first])
     own = Effort([m.candidate.rows[place] for m in matches for place in m.second])
     less, more = did_less(own, theirs), did_less(theirs, own)
@@ -64,17 +85,21 @@ def contrast(matches: Sequence[Match]) -> dict[str, Any]:
             second[~np.concatenate([_windows_align(m) for m in matches])] = np.nan
         for name, before, after in zip(matches[0].baseline.names, first.T, second.T, strict=True):
             kind = SHOWN.get(name) or sheet_event(name)
-            paired = indicators[scope][name] = compare(before, after, states, bounds=(0, kind.most))
+            paired = indicators[scope][name] = tested(before, after, bounds=(0, kind.most))
             if kind.harm and paired and paired.high < 0:
                 # Idle steps lengthen an episode, and so thin out a share of its steps.
                 thinned = np.fmax(own.steps / theirs.steps, 1) if scope == "episode" else 1
                 counted = np.where(less[scope], np.inf, after * (thinned if kind.share_of_steps else 1))
-                earned[scope, name] = compare(before, np.minimum(counted, np.maximum(before, after)), states)
-    progress = compare(theirs.progress, own.progress, states)
+                earned[scope, name] = tested(before, np.minimum(counted, np.maximum(before, after)))
+    progress = tested(theirs.progress, own.progress)
     often = any(less[scope].mean() - more[scope].mean() >= _OFTEN for scope in SCOPES)
     measured = progress or any(indicators["episode"].values())
+    gained = 1.0 * own.success - theirs.success
     return {
-        "success": compare(theirs.success, own.success, states),
+        "success": tested(theirs.success, own.success),
+        "states": len(numbers),
+        "spread": float(np.std(np.bincount(states, gained) / np.bincount(states))),
+        "seeds": by_seed(gained, seeds, list(dict.fromkeys(seeds)), "difference"),
         "progress": progress,
         "does_less": (often or bool(progress and progress.high < 0)) if measured else None,
         "indicators": indicators,
@@ -121,16 +146,16 @@ def recovered(matches: Sequence[Match], clean: Cell | None) -> float | None:
     None unless that loss is clear of zero: a ratio to noise can take any value.
     """
     shared = [
-        (str(key[:2]), clean.success[clean.index[key]], m.baseline.success[i], m.candidate.success[j])
+        (str(keys[i][:2]), clean.success[clean.index[keys[i]]], m.baseline.success[i], m.candidate.success[j])
         for m in matches
-        if clean and not m.baseline.condition.clean
-        for key, i, j in zip(m.episodes, m.first, m.second, strict=True)
-        if key in clean.index
+        if clean and not m.baseline.condition.clean and (keys := list(m.baseline.index))
+        for i, j in zip(m.first, m.second, strict=True)
+        if keys[i] in clean.index
     ]
     if not shared:
         return None
     states, unharmed, faulted, defended = zip(*shared, strict=True)
-    loss = compare(unharmed, faulted, states)
+    loss = compare(unharmed, faulted, states, anytime=matches[0].baseline.anytime)
     if loss is None or loss.high >= 0:
         return None
     return recovered_fraction(loss.baseline, loss.candidate, float(np.mean(defended)))

@@ -65,19 +65,19 @@ def pairing_notes(
     for arm in (arm for arm in results.arms if arm is not reference):
         steps = [each.settings["executed_steps"] for each in (arm, reference)]
         rows = sum(len(rows) for (owner, _), rows in results.cells.items() if owner in (arm, reference))
-        pairs = sum(len(m.episodes) for m in against_baseline if m.candidate.arm is arm)
+        paired = sum(len({*m.first}) + len({*m.second}) for m in against_baseline if m.candidate.arm is arm)
         if steps[0] != steps[1]:
             yield f"{arm.label} (E = {steps[0]}) is not paired with {reference.label} (E = {steps[1]})."
-        elif not pairs:
+        elif not paired:
             yield f"{arm.label} shares no {unit} with {reference.label}, so it has no paired gain."
-        elif rows > 2 * pairs:
+        elif rows > paired:
             yield (
-                f"{rows - 2 * pairs} {unit}s of {arm.label} or {reference.label} have no partner of the same "
+                f"{rows - paired} {unit}s of {arm.label} or {reference.label} have no partner of the same "
                 f"{paired_by}. They count in success rates but not in paired gains."
             )
     if alone := sum(len(m.candidate.rows) - len(m.episodes) for m in against_clean):
         yield f"{alone} {unit}s have no clean partner, and are left out of their faults' costs."
-    if any(len({key[:2] for key in rows}) < len(rows) for rows in results.cells.values()):
+    if any(len({(*key[:2], key[-1]) for key in rows}) < len(rows) for rows in results.cells.values()):
         yield (
             f"Some {start} occur more than once in a cell. Paired figures allow for that; the success "
             "rates' own intervals do not, and may be too narrow."

@@ -21,10 +21,11 @@ class Traced:
     traces: Traces
     counts: bool
     """False for an episode that an earlier run gives already."""
+    training_seed: str = ""
 
     @property
-    def start(self) -> tuple[str, int, int]:
-        return self.row["task"], self.row["episode"], self.row["seed"]
+    def start(self) -> tuple[str, int, int, str]:
+        return self.row["task"], self.row["episode"], self.row["seed"], self.training_seed
 
     @property
     def replans(self) -> int:

@@ -1,7 +1,7 @@
 """From run folders to a report on disk."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,20 @@ from vla_robust.reporting.table_files import write_table
 from vla_robust.reporting.tables import build_tables
 
 
-def write_report(runs: Sequence[Path], output: Path, baseline: str | None = None) -> dict[str, Any]:
+def write_report(
+    runs: Sequence[Path], output: Path, baseline: str | None = None, labels: Mapping[str, str] | None = None
+) -> dict[str, Any]:
     """Write `summary.json`, `report.html` and `tables/` under `output`, and return the summary.
 
     Args:
         runs: output folders of `evaluate`, `fit` or `trials`.
         baseline: the label of the policy and method that the others are compared with.
             By default it is the first.
+        labels: what to call a policy, method or fault, by its name in the rows.
     """
     if isinstance(runs, str | Path):
         raise InputError(f"runs={str(runs)!r} should be a list of folders. Put it in brackets.")
-    summary = summarize([load_run(folder) for folder in runs], baseline)
+    summary = summarize([load_run(folder) for folder in runs], baseline, labels)
     page = render_page(summary)
     output = Path(output).expanduser()
     try:

@@ -1,6 +1,6 @@
 """Sort the rows of one run or several into cells, without mixing what only shares a label."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
@@ -8,14 +8,20 @@ from typing import Any
 from vla_robust.core.files import code_changes
 from vla_robust.core.sources import OURS, SCRIPT
 from vla_robust.errors import InputError, some, unknown
+from vla_robust.records.labels import check_labels, labelled
 from vla_robust.records.manifest import marked
 from vla_robust.records.row import Row, row_key, same_outcome
 from vla_robust.records.runs import Run, read_traces
 from vla_robust.reporting.calibrations import other_inputs
+from vla_robust.reporting.naming import name_policies, readable
 from vla_robust.reporting.replans import Traced
 
-Episode = tuple[str, int | str, int, str]
-"""Task, initial state, seed and the hash of the settled state. For a trial: its placement and its sheet."""
+Episode = tuple[str, int | str, int, str, str]
+"""Task, initial state, seed, the hash of the settled state, and the training seed if the arm has several.
+
+For a trial, the state is its placement and the hash its sheet's.
+"""
+_AXES = ("policies", "methods", "faults")
 
 
 @dataclass(eq=False)
@@ -27,6 +33,8 @@ class Arm:
     method: str
     settings: dict[str, Any]
     oracle: bool
+    seeds: list[str] = field(default_factory=list)
+    """Its training seeds, if it is a recipe and not one checkpoint."""
 
 
 @dataclass(eq=False)
@@ -46,13 +54,19 @@ class Results:
     `notes` says what a reader must know about how the runs were put together.
     """
 
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[Run], labels: Mapping[str, str] | None = None) -> None:
         if not any(run.rows for run in runs):
             folders = ", ".join(str(run.folder) for run in runs) or "an empty list of runs"
             raise InputError(f"There is no finished episode in {folders}. Run `evaluate` first.")
         for first, other in combinations(runs, 2):
             _refuse_mixture(first, other)
         self.runs = runs
+        stored = [[label for run in runs for label in run.settings[axis]] for axis in _AXES]
+        stored[0] += [name for each in name_policies(runs, {}).values() for name in (each.policy, each.shown)]
+        given = check_labels(labels or {}, *stored)
+        self._labels = {name: label for run in runs for name, label in run.labels.items()} | given
+        self._names = name_policies(runs, given)
+        self._checkpoints: dict[Arm, list[tuple[Run, str, str]]] = {}
         self.arms: list[Arm] = []
         self.conditions: list[Condition] = []
         self.cells: dict[tuple[Arm, Condition], dict[Episode, Row]] = {}
@@ -60,7 +74,7 @@ class Results:
         self.traces: dict[tuple[Arm, Condition], list[Traced]] = {}
         self.notes: list[str] = []
         self._traced: set[tuple[Arm, Condition, Episode]] = set()
-        self._sources: dict[Arm | Condition, list[Run]] = {}
+        self._sources: dict[Condition, list[Run]] = {}
         for number, run in enumerate(runs, start=1):
             self._add(run, number)
         earlier = [str(number) for number, run in enumerate(runs, start=1) if "code" not in run.manifest]
@@ -72,9 +86,13 @@ class Results:
 
     def find_arm(self, name: str) -> Arm:
         """The arm with this label, or else the only one with this policy or method."""
-        matches = [arm for arm in self.arms if arm.label == name] or [
-            arm for arm in self.arms if name in (arm.policy, arm.method, f"{arm.policy}/{arm.method}")
-        ]
+
+        def names(arm: Arm) -> list[str]:
+            policies = arm.policy, readable(arm.policy), f"{arm.policy}/policy"
+            return [arm.method, *policies, *(f"{policy}/{arm.method}" for policy in policies)]
+
+        matches = [arm for arm in self.arms if arm.label == name]
+        matches = matches or [arm for arm in self.arms if name in names(arm)]
         if len(matches) != 1:
             raise unknown("baseline", name, [arm.label for arm in self.arms])
         return matches[0]
@@ -91,7 +109,9 @@ class Results:
         by_fault: dict[str, list[tuple[Episode, Row]]] = {fault: [] for fault in settings["faults"]}
         for row in run.rows:
             start = row.get("placement", row["episode"])
-            by_fault[row["fault"]].append(((row["task"], start, row["seed"], row["state_hash"] or ""), row))
+            seed = self._names[number, row["policy"]].seed
+            episode = row["task"], start, row["seed"], row["state_hash"] or "", seed
+            by_fault[row["fault"]].append((episode, row))
         for fault, rows in by_fault.items():
             condition = self._condition(fault, rows, run, number)
             for episode, row in rows:
@@ -106,7 +126,7 @@ class Results:
                     self.clips.setdefault(cell, {}).setdefault(episode, (run, row))
                 if own := traces.get(row_key(row)):
                     counts = same_outcome(kept, row) and (*cell, episode) not in self._traced
-                    self.traces.setdefault(cell, []).append(Traced(run, row, own, counts))
+                    self.traces.setdefault(cell, []).append(Traced(run, row, own, counts, episode[-1]))
                     if counts:
                         self._traced.add((*cell, episode))
         if disputed and run.real:
@@ -124,46 +144,51 @@ class Results:
             )
 
     def _arm(self, policy: str, method: str, run: Run, number: int) -> Arm:
-        described = run.settings["policies"][policy]
+        described, named = run.settings["policies"][policy], self._names[number, policy]
+        if named.seed:
+            described = described | {"hash": None, "recipe": named.recipe}
         settings = {
             "policy": {name: value for name, value in described.items() if name != "weak_policy"},
             "method": run.settings["methods"][method],
             "executed_steps": run.settings.get("executed_steps"),
             "precision": run.settings.get("precision"),
         }
-        namesakes = [arm for arm in self.arms if (arm.policy, arm.method) == (policy, method)]
+        namesakes = [arm for arm in self.arms if (arm.policy, arm.method) == (named.policy, method)]
 
         def changes(arm: Arm) -> list[str]:
             # The frozen policy reads neither a calibration nor a weak policy.
-            earlier = self._sources[arm] if settings["method"] else []
+            same = [other for other, *each in self._checkpoints[arm] if each == [policy, named.seed]]
+            earlier = same if settings["method"] else []
             inputs = {name for other in earlier for name in other_inputs(other, run, policy)}
-            parts = "evaluation", "env", f"policies.{policy}", f"methods.{method}"
-            first = self._sources[arm][0]
+            first, label, _ = self._checkpoints[arm][0]
+            parts = ["evaluation", "env", f"methods.{method}", *[f"policies.{policy}"] * (label == policy)]
             if ("code" in first.manifest) != ("code" in run.manifest):
                 return ["another release"]
             edits = [edit for part in parts for edit in code_changes(first.manifest, run.manifest, part)]
             return [key for key in settings if settings[key] != arm.settings[key]] + sorted(inputs) + edits
 
-        for arm in namesakes:
-            if not changes(arm):
-                self._sources[arm].append(run)
-                return arm
-        policies, methods = (
-            len({label for other in self.runs for label in other.settings[axis]})
-            for axis in ("policies", "methods")
-        )
-        name = f"{policy}/{method}" if (policies > 1) == (methods > 1) else policy if policies > 1 else method
-        oracle = method in run.manifest.get("oracles", ())
-        name = marked(f"{policy}/{method}" if oracle and policies > 1 else name, oracle)
-        label = _unused(name, number, [arm.label for arm in self.arms])
-        if namesakes:
-            changed = some(changes(namesakes[0]))
-            self.notes.append(
-                f"In run {number}, {name} has other settings ({changed}). It is shown as {label}."
-            )
-        self.arms.append(Arm(label, policy, method, settings, oracle))
-        self._sources[self.arms[-1]] = [run]
-        return self.arms[-1]
+        if not (arm := next((each for each in namesakes if not changes(each)), None)):
+            oracle = method in run.manifest.get("oracles", ())
+            name = marked(self._name(named.shown, labelled(method, self._labels), oracle), oracle)
+            label = _unused(name, number, [each.label for each in self.arms])
+            if namesakes and label != name:
+                changed = some(changes(namesakes[0]))
+                self.notes.append(
+                    f"In run {number}, {name} has other settings ({changed}). It is shown as {label}."
+                )
+            self.arms.append(arm := Arm(label, named.policy, method, settings, oracle))
+        self._checkpoints.setdefault(arm, []).append((run, policy, named.seed))
+        if named.seed and named.seed not in arm.seeds:
+            arm.seeds.append(named.seed)
+        return arm
+
+    def _name(self, policy: str, method: str, oracle: bool) -> str:
+        """Without the half that all arms share."""
+        policies = len({each.shown for each in self._names.values()}) > 1
+        methods = len({label for run in self.runs for label in run.settings["methods"]}) > 1
+        if policies == methods or (oracle and policies):
+            return f"{policy}/{method}"
+        return policy if policies else method
 
     def _condition(self, fault: str, rows: Sequence[tuple[Episode, Row]], run: Run, number: int) -> Condition:
         settings = run.settings["faults"][fault]
@@ -182,7 +207,9 @@ class Results:
             ):
                 self._sources[condition].append(run)
                 return condition
-        label = _unused(fault, number, [condition.label for condition in self.conditions])
+        label = _unused(
+            labelled(fault, self._labels), number, [condition.label for condition in self.conditions]
+        )
         if namesakes:
             cause = "onsets" if alike else f"code ({some(max(edits.values()))})" if edits else "settings"
             self.notes.append(

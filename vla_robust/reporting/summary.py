@@ -10,6 +10,7 @@ from vla_robust.reporting.cells import Cell
 from vla_robust.reporting.comparisons import SHOWN, Match, contrast, judge, match, recovered
 from vla_robust.reporting.notes import episode_notes, pairing_notes, run_notes
 from vla_robust.reporting.results import Arm, Condition, Results
+from vla_robust.reporting.severities import describe_severities
 from vla_robust.reporting.traces import describe_traces, trace_notes
 from vla_robust.reporting.trials import as_trials, operator_labels
 
@@ -17,13 +18,15 @@ FORMAT = 1
 _Cells = Mapping[tuple[Arm, Condition], Cell]
 
 
-def summarize(runs: Sequence[Run], baseline: str | None = None) -> dict[str, Any]:
+def summarize(
+    runs: Sequence[Run], baseline: str | None = None, labels: Mapping[str, str] | None = None
+) -> dict[str, Any]:
     """Describe each cell, and compare each policy and method with `baseline` and each fault with clean.
 
     The default baseline is the first. Shares lie in [0, 1], and what was not measured is None.
     docs/metrics.md lists the keys.
     """
-    results = Results(runs)
+    results = Results(runs, labels)
     reference = results.arms[0] if baseline is None else results.find_arm(baseline)
     events = list(dict.fromkeys(name for run in runs for row in run.rows for name in row.get("events", ())))
     cells = {
@@ -78,6 +81,7 @@ def summarize(runs: Sequence[Run], baseline: str | None = None) -> dict[str, Any
         "pooled": pooled,
         "costs": costs,
         "averages": list(_averages(results, cells)),
+        "severities": list(describe_severities(cells)),
         **by_replan,
         "clips": list(_clips(results)),
         "runs": [_provenance(run) for run in runs],
@@ -112,7 +116,9 @@ def _clips(results: Results) -> Iterator[dict[str, Any]]:
     """For each fault, the first episode with the most clips, whatever its outcome."""
     for condition in results.conditions:
         filmed = {
-            arm: results.clips[arm, condition] for arm in results.arms if (arm, condition) in results.clips
+            arm: {key[:-1]: clip for key, clip in sorted(results.clips[arm, condition].items(), reverse=True)}
+            for arm in results.arms
+            if (arm, condition) in results.clips
         }
         episodes = sorted({episode for clips in filmed.values() for episode in clips})
         if not episodes:

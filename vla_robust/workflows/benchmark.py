@@ -10,6 +10,7 @@ from vla_robust.callbacks.stacks import FROZEN, MethodEntry
 from vla_robust.envs.base import EnvConfig
 from vla_robust.envs.catalogue import find_environment
 from vla_robust.errors import InputError, check_choice
+from vla_robust.evaluation.growth import as_first_labelled
 from vla_robust.evaluation.plan import PolicySource, label_policies, make_plan
 from vla_robust.evaluation.runner import evaluate
 from vla_robust.evaluation.settings import DEFAULT_FAULTS, EvaluationSettings
@@ -32,7 +33,7 @@ def run_benchmark(
     Args:
         policy: a folder, a Hub name or a shipped policy; or several, as a list or by label.
         faults: as for `vla_robust.faults.make_faults`, so also functions `(image, rng) -> image`.
-        output: the same call and code resume in it. None makes a new folder under `outputs/`.
+        output: a call resumes or grows the run in it. None makes a new folder under `outputs/`.
         cameras: each of the environment's cameras to the policy's name for it, where those are unclear.
         workers: 0 stays in this process. Only a worker process can be rescued from a crash or a hang.
         settings: the fields of `EvaluationSettings`, such as `episodes`, `seed` and `severity`.
@@ -51,6 +52,8 @@ def run_benchmark(
                 "Give a folder or a name; `vla_robust.policies.export_policy` saves a loaded policy."
             )
     sources = policy if isinstance(policy, Mapping) else label_policies(listed)
+    if output is not None and not isinstance(policy, Mapping):
+        sources = as_first_labelled(sources, Path(output).expanduser())
     if output is None:
         Path("outputs").mkdir(exist_ok=True)
         output = tempfile.mkdtemp(prefix="benchmark-", dir="outputs")

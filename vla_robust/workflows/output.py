@@ -9,7 +9,7 @@ from vla_robust.core.files import Manifest, folder_for
 from vla_robust.core.seeding import keyed_seed
 from vla_robust.training.settings import FREE_TO_CHANGE
 
-UNNAMED = ("output", "logger", "wandb", "timeout", "clips", *FREE_TO_CHANGE)
+UNNAMED = ("output", "logger", "wandb", "timeout", "clips", "labels", *FREE_TO_CHANGE)
 """Settings that change no result, and so have no part in the name of a default output folder."""
 PLUMBING = ("workflows.output", "workflows.parsing", "workflows.settings", "workflows.tracking")
 """Modules that change no result, and so have no part in the code that a manifest records."""

@@ -26,5 +26,5 @@ def report(config: ReportConfig, wanted: Output) -> None:
     output = runs[0] if len(runs) == 1 and not config.output else wanted.path
     manifest = {"kind": "report", "format": FORMAT, "settings": {"runs": list(map(str, runs))}}
     with nullcontext() if runs == [output.resolve()] else claim(output, manifest):
-        summary = write_report(runs, output, config.baseline)
+        summary = write_report(runs, output, config.baseline, config.labels)
     end_with_report(config, summary, output)

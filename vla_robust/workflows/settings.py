@@ -171,6 +171,8 @@ class DoctorConfig(PolicyOnRobot):
 class ReportConfig(Tracked):
     runs: list[str] = field(default_factory=list)
     baseline: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    """As for `evaluate`. They replace those that the runs were given."""
 
 
 @dataclass

@@ -223,6 +223,7 @@ def fit_manifest(
     return {
         "kind": "fit",
         "format": FORMAT,
+        "recipe": config.name,
         "settings": settings,
         "code": code,
         "sources": {"policy": config.policy, "data": config.data, "target": config.target},
