@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from vla_robust.cameras.distortions import distort
+from vla_robust.cameras.distortions.draws import indices
 from vla_robust.core.rig import Rig
 from vla_robust.training.mixture import Frames, TrainingFault, chosen_cameras
 
@@ -32,7 +33,7 @@ class Distortions(TrainingFault):
         struck = chosen & ((luck >= SPARED) | (luck == luck.max(axis=0)))
         alike: dict[torch.Size, dict[str, Tensor]] = {}
         for name, mask in zip(self.roles, struck, strict=True):
-            rows = torch.from_numpy(np.flatnonzero(mask)).to(frames[name].device)
+            rows = indices(np.flatnonzero(mask), frames[name].device)
             alike.setdefault(frames[name].shape, {})[name] = rows
         degraded = dict(frames)
         for group in alike.values():

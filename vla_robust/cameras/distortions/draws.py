@@ -12,6 +12,11 @@ TABLE = 128
 """Every field is a random window onto one table of noise with this side."""
 
 
+def indices(rows: np.ndarray, device: torch.device) -> Tensor:
+    """On `device`, without waiting for the work that is queued there."""
+    return torch.from_numpy(rows).to(device, non_blocking=device.type == "cuda")
+
+
 class Draws:
     """Each draw has one value for each of `count` frames, and broadcasts against B × 3 × height × width.
 
@@ -29,8 +34,8 @@ class Draws:
 
     def select(self, chosen: np.ndarray) -> Tensor | None:
         """The rows that are `chosen`, if any. The draws that follow are for those alone."""
-        self.count, rows = int(chosen.sum()), torch.from_numpy(np.flatnonzero(chosen))
-        return rows.to(self.device, non_blocking=self.device.type == "cuda") if self.count else None
+        self.count = int(chosen.sum())
+        return indices(np.flatnonzero(chosen), self.device) if self.count else None
 
     def uniform(self, low: float = 0.0, high: float = 1.0, channels: int = 1) -> Tensor:
         return self._empty(channels, 1, 1).uniform_(low, high, generator=self._generator)

@@ -15,6 +15,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
 from torch.nn import functional as F
 
+from vla_robust.cameras.distortions.draws import indices
 from vla_robust.cameras.restoration.lessons import Lesson, make_lesson
 from vla_robust.cameras.restoration.muon import Muon
 from vla_robust.cameras.restoration.network import RestorerNetwork, as_batch
@@ -27,7 +28,7 @@ Features = Callable[[str, Tensor], Tensor]
 """A camera's name and frames to a policy's visual features, B × patches × width."""
 
 BATCH_PIXELS, FEWEST_FRAMES, MOST_FRAMES = 2**19, 4, 32
-WARMUP, GATE_WEIGHT = 0.03, 0.02
+WARMUP, GATE_WEIGHT = 0.03, 0.04
 UNHARMED, HARMED = 1 / 255, 4 / 255
 """Between these root mean square changes, a frame's label rises from clean to distorted."""
 
@@ -139,7 +140,7 @@ def _batches(frames: Mapping[str, Tensor], size: int, seed: int) -> Iterator[dic
     for step in count():
         rng, owners = keyed_rng("frames", seed, step), (step * size + np.arange(size)) % len(frames)
         yield {
-            name: as_batch(own[torch.from_numpy(rng.integers(len(own), size=share)).to(own.device)])
+            name: as_batch(own[indices(rng.integers(len(own), size=share), own.device)])
             for (name, own), share in zip(frames.items(), np.bincount(owners), strict=False)
             if share
         }
