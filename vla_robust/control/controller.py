@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from types import SimpleNamespace
 from typing import Self, cast
@@ -145,7 +145,7 @@ class Controller:
     def act(self, observation: Observation, oracle: Oracle | None = None) -> np.ndarray:
         """The action to send now, in the robot's units. It is always finite."""
         self._running()
-        with self.computing():
+        with self.computing() if self.methods or not self._queue else nullcontext():
             if not self._queue:
                 self._fill_queue(observation, oracle)
             self._history.record(observation)

@@ -82,13 +82,13 @@ class Probe:
 
     def read(self) -> dict[str, np.ndarray]:
         """The readings after the last step, in SI units. Touches include those watched during it."""
-        data, named = self._data, self.constants["named"]
+        data, named, objects = self._data, self.constants["named"], np.arange(len(self._objects))
         pairs = data.contact.geom
         on_robot = self._robot[pairs]
         # Contacts within a margin are listed too, but get no constraint row.
         contacts = np.flatnonzero((on_robot[:, 0] != on_robot[:, 1]) & (data.contact.efc_address >= 0))
         own, other = pairs[contacts][on_robot[contacts]], pairs[contacts][~on_robot[contacts]]
-        touches = self._owner[other][:, None] == np.arange(len(self._objects))
+        touches = self._owner[other][:, None] == objects
         by_finger = self._fingers[:, own]
         held = (by_finger[:, :, None] & touches).any(axis=1).all(axis=0)
         grasp = by_finger.any(axis=0) & (touches & held & named).any(axis=1)
@@ -99,7 +99,7 @@ class Probe:
             "joint_positions": data.qpos[self._qpos].copy(),  # (joints,)
             "joint_speeds": data.qvel[self._qvel].copy(),  # (joints,)
             "object_positions": data.xpos[self._bodies].copy(),  # (objects, 3)
-            "touched": np.isin(np.arange(len(self._objects)), met),  # (objects,): by any part of the robot
+            "touched": (met[:, None] == objects).any(axis=0),  # (objects,): by any part of the robot
             "held": held,  # (objects,): by both fingers
             "at_goal": np.array([self._at_goal(name) for name in self._objects]),  # (objects,)
             "fixture_contact": np.array((met < 0).any()),  # the table or anything else that is fixed

@@ -81,9 +81,14 @@ def _digest(replan: Replan) -> bytes:
 def _sample(replans: Sequence[Replan], batch: int) -> tuple[list[Tensor], float]:
     """The batch is always full, since its size changes the last bits of every chunk in it."""
     started, policy = time.perf_counter(), replans[0].policy
-    padded = [*replans, *[replans[-1]] * (batch - len(replans))]
-    encoding = policy.encode(*batched_inputs(policy, [replan.observation for replan in padded]))
-    chunks = policy.sample(encoding, torch.cat([replan.noise for replan in padded])).float()
+    frames, states, instructions = batched_inputs(policy, [replan.observation for replan in replans])
+
+    def filled(rows: Tensor) -> Tensor:
+        return torch.cat([rows, rows[-1:].expand(batch - len(rows), *rows.shape[1:])])
+
+    frames = {name: filled(each) for name, each in frames.items()}
+    encoding = policy.encode(frames, filled(states), instructions[:1] * batch)
+    chunks = policy.sample(encoding, filled(torch.cat([replan.noise for replan in replans]))).float()
     if chunks.is_cuda:
         torch.cuda.synchronize(chunks.device)
     return list(chunks[: len(replans)]), time.perf_counter() - started

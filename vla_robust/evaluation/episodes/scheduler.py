@@ -82,7 +82,7 @@ class Scheduler:
         # With two episodes, a simulator has one to step while the other waits for the policy.
         at_once = min(most, max(BATCHES_AT_ONCE * batch, 2 * len(simulators)))
         self._seats = math.ceil(at_once / len(simulators)) if saves or coexists else 1
-        self._wanted = 2 * batch if first.remote else batch
+        self._batch, self._wanted = batch, 2 * batch if first.remote else batch
         self._batcher: Batcher[_Running] = Batcher(batch)
         self._ready: deque[_Running] = deque()
         self._alone: _Running | None = None
@@ -101,7 +101,7 @@ class Scheduler:
                     yield from self._advance(running)
                 elif collect(self._simulators, wait=False) or self._start_one():
                     pass
-                elif self._batcher and (self._alone is None or self._alone.job.batchable):
+                elif self._batch_is_due():
                     self._ready += self._batcher.sample()
                 elif self._has_work():
                     collect(self._simulators, wait=True)
@@ -114,6 +114,13 @@ class Scheduler:
                         stack.callback(each.episode.close)
         if self._failure:
             raise self._failure
+
+    def _batch_is_due(self) -> bool:
+        """A batch costs the same however full it is, so it fills until a simulator runs out of work."""
+        if not self._batcher or (self._alone and not self._alone.job.batchable):
+            return False
+        starving = any(lane.running and not lane.simulator.busy for lane in self._lanes)
+        return starving or len(self._batcher) >= self._batch
 
     def _has_work(self) -> bool:
         unstarted = self._bundles is not None or any(lane.backlog for lane in self._lanes)
