@@ -33,6 +33,7 @@ from tests.data.edits import (
     write_tasks,
 )
 from tests.tiny_policies import CAMERAS, INSTRUCTIONS, TINY_POCKET, edit_json, tiny_dataset
+from vla_robust.core.observation import Window
 from vla_robust.data.samples import Samples
 from vla_robust.data.source import open_dataset
 from vla_robust.errors import InputError
@@ -59,7 +60,7 @@ def assert_reads_as(dataset, expected, rows=range(32)):
     rows, cameras = [*rows], dict(zip(CAMERAS, dataset.cameras, strict=True))
     assert dataset.frames == len(rows)
     for in_memory in (True, False):
-        batch = Samples(dataset, cameras, 3, in_memory=in_memory)[torch.arange(len(rows))]
+        batch = Samples(dataset, cameras, Window.of(3), in_memory=in_memory)[torch.arange(len(rows))]
         assert batch.pop("task") == [expected["task"][row] for row in rows]
         for key, values in batch.items():
             assert torch.equal(values / 255 if key in CAMERAS else values, expected[key][rows]), key

@@ -9,6 +9,7 @@ from vla_robust.policies.families import family_class
 from vla_robust.policies.pocket import Pocket
 
 LACKS = {
+    "pi0": set(),
     "pocket": set(),
     "smolvla_fresh": set(),
     "pi05": set(),

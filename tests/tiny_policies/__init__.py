@@ -17,7 +17,7 @@ process and for tiny configs only. Evaluate it with `workers=0`, or call `shrink
 from tests.tiny_policies.actions import fixed_noise, lerobot_actions, observation, our_actions
 from tests.tiny_policies.datasets import CAMERAS, INSTRUCTIONS, tiny_dataset
 from tests.tiny_policies.groot import tiny_groot, tiny_groot_base
-from tests.tiny_policies.pi05 import shrink_pi05, tiny_pi05, tiny_pi05_settings
+from tests.tiny_policies.pi05 import shrink_pi05, tiny_pi0, tiny_pi05, tiny_pi05_settings
 from tests.tiny_policies.pocket import TINY_POCKET, tiny_pocket
 from tests.tiny_policies.resnets import TINY_ACT, TINY_DIFFUSION, tiny_act, tiny_diffusion
 from tests.tiny_policies.saving import edit_json, edit_tensors
@@ -52,8 +52,8 @@ __all__ = [
 
 BUILDERS = {"pocket": tiny_pocket, "smolvla": tiny_smolvla, "pi05": tiny_pi05, "groot": tiny_groot}
 FAMILIES = tuple(BUILDERS)
-"""The VLAs. The other two have no language and no flow, and tests name them where they apply."""
-BUILDERS |= {"act": tiny_act, "diffusion": tiny_diffusion}
+"""The VLAs. Tests name the others where they apply: two have no flow, and π0 shares π0.5's code."""
+BUILDERS |= {"act": tiny_act, "diffusion": tiny_diffusion, "pi0": tiny_pi0}
 
 
 def tabletop_policy(family, folder, **options):

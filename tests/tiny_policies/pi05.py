@@ -1,6 +1,7 @@
-"""A tiny π0.5."""
+"""A tiny π0.5, and its relatives."""
 
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
@@ -13,15 +14,18 @@ WORDS = 300
 
 
 @cache
-def shrink_pi05():
-    """From now on LeRobot builds a tiny model for any π0.5 config of `RESOLUTION`."""
-    from lerobot.policies.pi05 import modeling_pi05 as pi05
+def shrink_pi05(family="pi05"):
+    """From now on LeRobot builds a tiny model for any config of `RESOLUTION`, also of pi0 or pi0_fast."""
+    from lerobot.policies.pi05.modeling_pi05 import GemmaConfig
 
-    paligemma, gemma = pi05.PaliGemmaForConditionalGenerationWithPiGemma, pi05.PiGemmaForCausalLM
+    module = import_module(f"lerobot.policies.{family}.modeling_{family}")
+    paligemma = module.PaliGemmaForConditionalGenerationWithPiGemma
+    gemma = getattr(module, "PiGemmaForCausalLM", None)
+    model_class = getattr(module, {"pi05": "PI05Pytorch", "pi0": "PI0Pytorch"}.get(family, "PI0FastPytorch"))
 
     def sizes(variant):
         width = 48 if variant == "gemma_2b" else 32
-        return pi05.GemmaConfig(width, depth=2, mlp_dim=64, num_heads=8, num_kv_heads=1, head_dim=8)
+        return GemmaConfig(width, depth=2, mlp_dim=64, num_heads=8, num_kv_heads=1, head_dim=8)
 
     def small_paligemma(config):
         width = config.text_config.hidden_size
@@ -39,20 +43,13 @@ def shrink_pi05():
         config.vocab_size = WORDS
         return gemma(config)
 
-    class Shrinking(pi05.PI05Pytorch):
-        def __init__(self, config, **options):
-            if tuple(config.image_resolution) != RESOLUTION:
-                super().__init__(config, **options)
-                return
-            with patch.multiple(
-                pi05,
-                get_gemma_config=sizes,
-                PaliGemmaForConditionalGenerationWithPiGemma=small_paligemma,
-                PiGemmaForCausalLM=small_gemma,
-            ):
-                super().__init__(config, **options)
+    def shrinking(self, config, *arguments, build=model_class.__init__, **options):
+        small = {"PaliGemmaForConditionalGenerationWithPiGemma": small_paligemma, "get_gemma_config": sizes}
+        small |= {"PiGemmaForCausalLM": small_gemma} if gemma else {}
+        with patch.dict(vars(module), small if tuple(config.image_resolution) == RESOLUTION else {}):
+            build(self, config, *arguments, **options)
 
-    pi05.PI05Policy.model_class = Shrinking
+    model_class.__init__ = shrinking
 
 
 def tiny_pi05_settings(tokenizer):
@@ -66,10 +63,10 @@ def tiny_pi05_settings(tokenizer):
     }
 
 
-def tiny_pi05(folder, *, relative=False, **options):
+def tiny_pi05(folder, *, relative=False, family="pi05", **options):
     """A π0.5 folder, written by LeRobot alone. `options` are as for `tiny_smolvla`."""
+    from lerobot.configs import PreTrainedConfig
     from lerobot.policies import make_pre_post_processors
-    from lerobot.policies.pi05.configuration_pi05 import PI05Config
 
     def finish(policy, statistics):
         for name, weight in policy.named_parameters():
@@ -79,8 +76,12 @@ def tiny_pi05(folder, *, relative=False, **options):
         policy.config.action_feature_names = [*(f"joint_{n}" for n in range(width - 1)), "gripper"]
         return make_pre_post_processors(policy.config, dataset_stats=statistics)
 
-    shrink_pi05()
+    shrink_pi05("pi0") if family == "pi0" else shrink_pi05()
     tokenizer = Path(f"{folder}_tokenizer").absolute()
     tiny_tokenizer(map(str, range(256))).save_pretrained(tokenizer)  # The state is in the prompt.
     settings = tiny_pi05_settings(tokenizer) | {"use_relative_actions": relative} | options
-    return save_policy(folder, PI05Config, finish=finish, **settings)
+    return save_policy(folder, PreTrainedConfig.get_choice_class(family), finish=finish, **settings)
+
+
+def tiny_pi0(folder, **options):
+    return tiny_pi05(folder, family="pi0", **options)

@@ -19,14 +19,17 @@ def save_policy(
     rename_map=None,
     seed=0,
     finish=None,
+    size=64,
+    more_inputs=None,
     **settings,
 ):
     """`settings` are entries of the config. `finish(policy, statistics)` makes a family's own processors."""
     from lerobot.configs import FeatureType, PolicyFeature
     from lerobot.policies import get_policy_class, make_pre_post_processors
 
-    inputs = {key: PolicyFeature(FeatureType.VISUAL, (3, 64, 64)) for key in cameras}
+    inputs = {key: PolicyFeature(FeatureType.VISUAL, (3, size, size)) for key in cameras}
     inputs["observation.state"] = PolicyFeature(FeatureType.STATE, (state_dim,))
+    inputs |= more_inputs or {}
     outputs = {"action": PolicyFeature(FeatureType.ACTION, (action_dim,))}
     config = config_class(input_features=inputs, output_features=outputs, device="cpu", **settings)
     with torch.random.fork_rng(devices=[]):
@@ -42,7 +45,8 @@ def save_policy(
             )
         else:
             preprocessor, postprocessor = make_pre_post_processors(config, dataset_stats=statistics)
-    preprocessor.steps[0].rename_map = rename_map or {}
+    if rename_map:
+        preprocessor.steps[0].rename_map = rename_map
     for part in (policy, preprocessor, postprocessor):
         part.save_pretrained(folder)
     return Path(folder)

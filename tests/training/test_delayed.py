@@ -97,7 +97,7 @@ def test_a_plain_dataloader_with_history_trains_exactly_as_the_data_module_does(
 def test_a_dataloader_with_another_history_is_told_what_to_add(saved, history):
     module = DelayedObservationModule(load_policy(saved["pocket"]), frames=(2, 8))
     loader = DataLoader(with_history(saved["image"], module.policy, history), batch_size=4)
-    with pytest.raises(InputError, match=r"last 9 frames.*range\(-8, 1\)"):
+    with pytest.raises(InputError, match=r"need 9 frames.*range\(-8, 1\)"):
         trainer(max_steps=1).fit(module, loader)
 
 

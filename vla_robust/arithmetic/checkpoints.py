@@ -13,7 +13,7 @@ from vla_robust.arithmetic.tensor_files import TensorFiles
 from vla_robust.core.files import read_json
 from vla_robust.core.normalisation import NEEDED_STATISTICS, under_feature_names
 from vla_robust.core.observation import STATE
-from vla_robust.core.weight_files import is_adapter, pi05_name, uncompiled_name, weight_files
+from vla_robust.core.weight_files import STORED_NAMES, is_adapter, uncompiled_name, weight_files
 from vla_robust.errors import InputError
 
 CONFIG = "config.json"
@@ -66,7 +66,7 @@ class Checkpoint:
                 "does that, and so does `export_policy(load_policy(ADAPTER), FOLDER)`."
             )
         files = weight_files(self._adapted.weights if self._adapted else self.folder)
-        return TensorFiles(files, pi05_name if self.type == "pi05" else uncompiled_name)
+        return TensorFiles(files, STORED_NAMES.get(str(self.type), uncompiled_name))
 
     @cached_property
     def ties(self) -> dict[str, str]:

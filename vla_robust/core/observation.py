@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,3 +34,17 @@ class Observation:
         """With a state and frames of its own, since a caller may write the next ones into the same arrays."""
         frames = {name: frame.copy() for name, frame in self.frames.items()}
         return replace(self, state=self.state.copy(), frames=frames)
+
+
+class Window(NamedTuple):
+    """The control steps that a training sample holds, counted from its present. Each list ascends."""
+
+    frames: tuple[int, ...]
+    state: tuple[int, ...]
+    actions: tuple[int, ...]
+
+    @classmethod
+    def of(cls, chunk_size: int, history: int = 1) -> "Window":
+        """The last few observations, and the actions from the oldest of them to the end of a chunk."""
+        past = tuple(range(1 - history, 1))
+        return cls(past, past, tuple(range(1 - history, chunk_size)))

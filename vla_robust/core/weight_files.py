@@ -60,6 +60,14 @@ def pi05_name(stored: str) -> str:
     return f"model.{name.replace('action_time_mlp_', 'time_mlp_')}"
 
 
+def pi0_name(stored: str) -> str:
+    return pi05_name(stored).replace("model.time_mlp_", "model.action_time_mlp_")
+
+
+STORED_NAMES = {"pi0": pi0_name, "pi05": pi05_name}
+"""For the types whose weights have had other names: from a stored name to today's."""
+
+
 def uncompiled_name(stored: str) -> str:
     """A module that was compiled in training is saved under the name of its wrapper."""
     return stored.replace("_orig_mod.", "")

@@ -11,16 +11,18 @@ from lerobot.utils.constants import ACTION, OBS_STATE
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from vla_robust.core.observation import Window
 from vla_robust.data.source import DatasetSource
 
-IS_PAD = f"{ACTION}_is_pad"
+PAD = "_is_pad"
+IS_PAD = f"{ACTION}{PAD}"
 LAGGED = "lagged"
 """This key marks a batch in which the loader has already applied the camera delays."""
 
 Batch = dict[str, Any]
 """As LeRobot's: frames B × 3 × height × width, the state, actions B × H × A, their padding and the tasks.
 
-With a history T above 1, frames and state have an axis of T after B, and the actions start T − 1 steps back.
+Where a `Window` has several frames or states, those have an axis of time after B, and their padding too.
 """
 
 
@@ -43,8 +45,7 @@ class Samples(Dataset):
         self,
         dataset: DatasetSource,
         cameras: Mapping[str, str],
-        chunk_size: int,
-        history: int = 1,
+        window: Window,
         in_memory: bool = False,
     ) -> None:
         rows = dataset.rows
@@ -52,7 +53,7 @@ class Samples(Dataset):
         self._first = torch.tensor(np.searchsorted(rows.episodes, rows.episodes, side="left"))
         self._last = torch.tensor(np.searchsorted(rows.episodes, rows.episodes, side="right") - 1)
         self._tasks = rows.instructions
-        self._offsets, self._history = torch.arange(1 - history, chunk_size), history
+        self._seen, self._felt, self._done = map(torch.tensor, window)
         self._cameras = {name: dataset.camera(key) for name, key in cameras.items()}
         self._frames = self._decode(dict.fromkeys(cameras)) if in_memory else None
         for camera in () if in_memory else self._cameras.values():
@@ -60,18 +61,17 @@ class Samples(Dataset):
 
     def __getitem__(self, request: Tensor | Request) -> Batch:
         rows, lags = (request.rows, request.lags) if isinstance(request, Request) else (request, {})
-        steps, first, last = rows[:, None] + self._offsets, self._first[rows, None], self._last[rows, None]
-
-        def seen(lag: Tensor | int = 0) -> Tensor:
-            recent = (rows - lag)[:, None] + self._offsets[: self._history]
-            return torch.maximum(recent, first).squeeze(1)
-
-        frames = self._read({name: seen(lags.get(name, 0)).flatten() for name in self._cameras})
+        first, last = self._first[rows, None], self._last[rows, None]
+        steps = {name: (rows - lags.get(name, 0))[:, None] + self._seen for name in self._cameras}
+        steps |= {OBS_STATE: rows[:, None] + self._felt, ACTION: rows[:, None] + self._done}
+        inside = {key: each.clamp(first, last) for key, each in steps.items()}
+        frames = self._read({name: inside[name].flatten() for name in self._cameras})
+        timed = [key for key in steps if key == ACTION or steps[key].shape[1] > 1]
         return {
-            **{name: each.unflatten(0, seen().shape) for name, each in frames.items()},
-            OBS_STATE: self._state[seen()],
-            ACTION: self._actions[steps.clamp(first, last)],
-            IS_PAD: (steps < first) | (steps > last),
+            **{name: each.unflatten(0, inside[name].squeeze(1).shape) for name, each in frames.items()},
+            OBS_STATE: self._state[inside[OBS_STATE].squeeze(1)],
+            ACTION: self._actions[inside[ACTION]],
+            **{f"{key}{PAD}": steps[key] != inside[key] for key in timed},
             "task": self._tasks[rows.numpy()].tolist(),
             **({LAGGED: True} if lags else {}),
         }

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from huggingface_hub import save_torch_state_dict
 from lerobot.utils.constants import OBS_STATE
 from torch import Tensor
 
@@ -123,12 +125,7 @@ class Policy(Buildable, Trainable):
         self, frames: Images, state: Tensor, instructions: Sequence[str], override: Override = NO_OVERRIDE
     ) -> Encoding:
         """Preprocess and encode, differentiably down to the pixels. Spare cameras are ignored."""
-        for name in (*override.replaced, *override.masked):
-            check_choice("camera to override", name, self.cameras)
-        if override.masked:
-            require(self, ["masking"], "Masking a camera")
-        if override.replaced:
-            require(self, ["tokens"], "Replacing a camera's tokens")
+        self._check_override(override)
         batch = self.preprocess(frames, state, instructions)
         self._indicate(batch, dict.fromkeys(override.stale, torch.ones(len(state))))
         return self._encode(batch, override)
@@ -157,6 +154,22 @@ class Policy(Buildable, Trainable):
             yield
         finally:
             self._bias = None
+
+    def verify(self) -> None:
+        """Refuse a loaded policy whose actions cannot be reproduced."""
+
+    def save_model(self, folder: Path, weights: dict[str, Tensor]) -> None:
+        """Write the config and these weights."""
+        self.config.save_pretrained(folder)
+        save_torch_state_dict(weights, folder, max_shard_size="1TB")
+
+    def _check_override(self, override: Override) -> None:
+        for name in (*override.replaced, *override.masked):
+            check_choice("camera to override", name, self.cameras)
+        if override.masked:
+            require(self, ["masking"], "Masking a camera")
+        if override.replaced:
+            require(self, ["tokens"], "Replacing a camera's tokens")
 
     def _encode(self, batch: dict[str, Any], override: Override) -> Encoding:
         return _Batch({}, batch)

@@ -1,6 +1,8 @@
 """The part of `Policy` that makes a family's config, model and processors."""
 
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,6 +15,20 @@ from vla_robust.errors import InputError, unknown
 from vla_robust.policies.checkpoint.processors import SavedProcessor, saved_widths
 from vla_robust.policies.checkpoint.weights import load_weights
 
+TRUST = "VLA_ROBUST_TRUST_REMOTE_CODE"
+"""Set to 1, it lets a policy run code that it downloads. A checkpoint cannot allow that itself."""
+
+
+@contextmanager
+def without_resnet_download(config: Any) -> Iterator[None]:
+    """LeRobot would download the ResNet only to overwrite it with the checkpoint."""
+    named = {key: value for key, value in vars(config).items() if key == "pretrained_backbone_weights"}
+    vars(config).update(dict.fromkeys(named))
+    try:
+        yield
+    finally:
+        vars(config).update(named)
+
 
 class Buildable:
     config_class: ClassVar[Any]
@@ -23,6 +39,13 @@ class Buildable:
     """Whether the model takes a state of another width than its config declares."""
     optional_state: ClassVar[bool] = False
     """Whether the model may ignore the state. It is given one all the same."""
+    loads_on_device: ClassVar[bool] = False
+    """Whether the model is built on its device, since it may have parts that `to` does not move."""
+
+    @classmethod
+    def lacks(cls, config: Any) -> frozenset[str]:
+        """Those of the family's capabilities that this config rules out."""
+        return frozenset()
 
     @classmethod
     def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:
@@ -34,9 +57,11 @@ class Buildable:
                     f"{unknown(f'setting in {origin}:', name, names)} If another release of LeRobot wrote "
                     "it, delete the entry, provided that it only concerned training or was switched off."
                 )
+        ours = {"device": "cpu", "trust_remote_code": os.environ.get(TRUST) == "1"}
+        ours |= {"compile_model": False} if "compile_model" in names else {}  # That is for the run to decide.
         try:
-            return draccus.decode(cls.config_class, {**entries, "device": "cpu", "trust_remote_code": False})
-        except (draccus.utils.DraccusException, ValueError, NotImplementedError) as error:
+            return draccus.decode(cls.config_class, {**entries, **ours})
+        except (draccus.utils.DraccusException, ValueError, NotImplementedError, OSError) as error:
             entry = ".".join(getattr(error, "key_path", ()))
             cause = f"{entry}: {error.__cause__}" if entry else error.__cause__ or error
             raise InputError(f"LeRobot refuses {origin} ({cause}). Correct that entry.") from error

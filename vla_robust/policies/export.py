@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import torch
-from huggingface_hub import save_torch_state_dict
 
 from vla_robust.core.atomic import atomic_folder
 from vla_robust.core.files import read_json
@@ -34,13 +33,12 @@ def export_policy(policy: Policy, folder: str | Path) -> Path:
             "Train again with a lower learning rate."
         )
     with atomic_folder(folder) as draft:
-        policy.config.save_pretrained(draft)
+        policy.save_model(draft, weights)
         config = (
             read_json(draft / CONFIG) | dict.fromkeys(_CLEARED) | {"push_to_hub": False, "use_peft": False}
         )
         config.pop("discover_packages_path", None)  # An option of one LeRobot command, not of the policy.
         (draft / CONFIG).write_text(json.dumps(config, indent=4) + "\n")
-        save_torch_state_dict(weights, draft, max_shard_size="1TB")
         for name, processor in ((PREPROCESSOR, policy.preprocessor), (POSTPROCESSOR, policy.postprocessor)):
             portable = copy.copy(processor)
             portable.steps = steps_on(processor.steps, torch.device("cpu"))

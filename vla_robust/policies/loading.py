@@ -28,9 +28,12 @@ def load_policy(
     check_device(device)
     info = describe_policy(source, cameras)
     config = read_config(info.folder)
-    processors = load_processors(config, info.folder)
-    model = load_model(config, info.folder)
-    return family_class(info.family)(model, processors[0], processors[1], info.contract).to(device).eval()
+    family, processors = family_class(info.family), load_processors(config, info.folder)
+    if family.loads_on_device:
+        config.device = str(device)
+    policy = family(load_model(config, info.folder), processors[0], processors[1], info.contract)
+    policy.to(device).eval().verify()
+    return policy
 
 
 def load_model(config: Any, folder: Path) -> nn.Module:

@@ -16,6 +16,8 @@ def add_lora(policy: Policy, rank: int, alpha: float, seed: int) -> None:
     require_peft()
     from peft import LoraConfig, inject_adapter_in_model
 
+    if any(hasattr(module, "lora_A") for module in policy.modules()):
+        raise InputError(f"This {policy.family} policy has LoRA adapters already. Set lora.rank=0.")
     # The exact type: attention modules read their own subclass's weight and never call it.
     targets = [
         name

@@ -2,9 +2,11 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
+from lerobot.configs import FeatureType, PolicyFeature
 from lerobot.processor import (
     NormalizerProcessorStep,
     RenameObservationsProcessorStep,
@@ -15,11 +17,12 @@ from lerobot.processor import (
 from lerobot.utils.constants import ACTION, OBS_STATE
 from torch import Tensor, nn
 
-from vla_robust.core.observation import STALE
+from vla_robust.core.observation import STALE, Window
 from vla_robust.errors import InputError
 from vla_robust.policies.cameras import UNUSED
 from vla_robust.policies.checkpoint.contract import Contract
 from vla_robust.policies.checkpoint.pipelines import relative_step, steps_on
+from vla_robust.policies.checkpoint.processors import is_padded
 
 Images = Mapping[str, Tensor]
 """Camera name to a batch of raw frames."""
@@ -46,7 +49,7 @@ class Processing(nn.Module):
         normalisers = [step for step in preprocessor.steps if isinstance(step, NormalizerProcessorStep)]
         self._normaliser = normalisers[0] if normalisers else NormalizerProcessorStep({}, {})
         self._subtract = relative_step(preprocessor, postprocessor)
-        if self._subtract and self.history > 1:
+        if self._subtract and self.window.state[0] < 0:
             raise InputError(
                 f"This {self.family} policy sees several observations, and LeRobot makes its actions "
                 "relative to the oldest state, not the present one. Use a checkpoint with absolute actions."
@@ -70,11 +73,17 @@ class Processing(nn.Module):
         return 1
 
     @property
+    def window(self) -> Window:
+        """What `loss` takes of an episode."""
+        return Window.of(self.chunk_size, self.history)
+
+    @property
     def state_dim(self) -> int:
         """From the statistics, if there are any: fine-tunes keep the width that their base model declared."""
         statistics = self._normaliser.stats.get(OBS_STATE, {})
         sizes = [torch.as_tensor(values).numel() for name, values in statistics.items() if name != "count"]
-        return sizes[0] if sizes else self.config.robot_state_feature.shape[0]
+        measured = sizes and not self._padding(OBS_STATE)
+        return sizes[0] if measured else self.config.robot_state_feature.shape[0]
 
     @property
     def action_dim(self) -> int:
@@ -98,15 +107,22 @@ class Processing(nn.Module):
         self, frames: Images, state: Tensor, instructions: Sequence[str], actions: Tensor | None = None
     ) -> dict[str, Any]:
         """The batch that the LeRobot policy takes."""
+        batch = self.raw_batch(frames, state, instructions, (self.history, self.history))
+        return self.process(batch if actions is None else batch | {ACTION: actions.float()})
+
+    def raw_batch(
+        self, frames: Images, state: Tensor, instructions: Sequence[str], steps: tuple[int, int] = (1, 1)
+    ) -> dict[str, Any]:
+        """The checked inputs under the policy's keys. `steps` says how many frames and states each has."""
         if isinstance(instructions, str) or len(instructions) != len(state):
             raise InputError(
                 f"Give a list of {len(state)} instructions, one per state, not {instructions!r}."
             )
-        steps = (self.history,) if self.history > 1 else ()
-        if state.shape[1:] != (*steps, self.state_dim):
-            wanted = " × ".join(map(str, (*steps, self.state_dim)))
+        seen, felt = ((count,) if count > 1 else () for count in steps)
+        if state.shape[1:] != (*felt, self.state_dim):
+            wanted = " × ".join(map(str, (*felt, self.state_dim)))
             raise InputError(f"The state is {tuple(state.shape)}. The policy takes batch × {wanted}.")
-        leading = (len(state), *steps, 3)
+        leading = (len(state), *seen, 3)
         batch: dict[str, Any] = {}
         for name, key in self.inputs.items():
             if name not in frames:
@@ -119,21 +135,36 @@ class Processing(nn.Module):
                 )
             batch[key] = frame.float()
         # Renamed here, as in `lerobot-train`: a pipeline drops keys such as `image` before its first step.
-        batch = rename_keys(batch, self.renames) | {OBS_STATE: state.float(), "task": list(instructions)}
-        if actions is not None:
-            batch[ACTION] = actions.float()
+        return rename_keys(batch, self.renames) | {OBS_STATE: state.float(), "task": list(instructions)}
+
+    def process(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Run the preprocessor on a `raw_batch`."""
         # Processors are not modules, so they do not follow `to(device)` by themselves.
         self.preprocessor.steps = steps_on(self.preprocessor.steps, self.device)
         rest = copy.copy(self.preprocessor)
         rest.steps = [step for step in rest.steps if not isinstance(step, RenameObservationsProcessorStep)]
-        return rest(batch)
+        processed = rest(batch)
+        if hasattr(self.config, "vision_backbone") and not getattr(self.config, "resize_shape", None):
+            self._check_sizes(batch, processed)
+        return processed
 
     def normalise(self, key: str, values: Tensor) -> Tensor:
         """Values of LeRobot's feature `key`, from the robot's units to the policy's.
 
         For a `relative` policy, actions are whole chunks from which the state is already subtracted.
         """
-        return transition_to_batch(self._normaliser(batch_to_transition({key: values.float()})))[key]
+        step, padded = self._normaliser, nn.functional.pad(values.float(), (0, self._padding(key)))
+        if key == OBS_STATE and not self.config.robot_state_feature:
+            # Guards measure the arm's motion by the normalised state, even if the model ignores it.
+            step = replace(step, features={key: PolicyFeature(FeatureType.STATE, (self.state_dim,))})
+        return transition_to_batch(step(batch_to_transition({key: padded})))[key][..., : values.shape[-1]]
+
+    def typical(self, key: str, width: int) -> tuple[Tensor, Tensor]:
+        """The centre and the spread of the state or the action, on the CPU: 0 and 1 if nothing tells."""
+        zero, one = self.normalise(key, torch.tensor([[0.0], [1.0]]).expand(2, width)).cpu()
+        told = (one > zero) & (one - zero).isfinite()
+        spread = torch.where(told, 1 / (one - zero), 1)
+        return torch.where(told, -zero * spread, 0), spread
 
     def to_robot(self, chunk: Tensor, state: Tensor | None = None) -> Tensor:
         """Normalised actions, ... × A, in the robot's units and on the CPU.
@@ -143,6 +174,11 @@ class Processing(nn.Module):
         if self.relative:
             self._check_anchor(chunk, state)
         return self._to_robot(chunk.float(), state)
+
+    def postprocess(self, chunk: Tensor, state: Tensor | None) -> Tensor:
+        if self._subtract:  # The postprocessor adds whichever state this step saw last.
+            self._subtract(batch_to_transition({OBS_STATE: state}))
+        return self.postprocessor(chunk)
 
     def leftover(self, chunk: Tensor, steps: int, then: Tensor, now: Tensor) -> Tensor:
         """What remains of normalised chunks, B × H × A, after `steps` actions: B × (H − steps) × A.
@@ -179,13 +215,35 @@ class Processing(nn.Module):
                 f"and the states that they were predicted from, batch × {self.state_dim}."
             )
 
+    def _check_sizes(self, given: Images, processed: Images) -> None:
+        """A ResNet takes any size without complaint, and then sees a crop or another scale."""
+        for name, key in self.cameras.items():
+            size, trained = tuple(given[key].shape[-2:]), frame_size(self.config.image_features[key].shape)
+            if key in processed and trained not in (size, tuple(processed[key].shape[-2:])):
+                raise InputError(
+                    f"The {name} frames are {size}, but this {self.family} policy was trained on {trained} "
+                    "and does not resize. Give it that size, as with env.image_size. A fine-tune keeps its "
+                    f"base's shapes: if it did learn from {size}, correct that of {key} in its config.json."
+                )
+
+    def _padding(self, key: str) -> int:
+        """How many entries a processor step appends to `key` before the normaliser."""
+        feature = self._normaliser.features.get(key)
+        if not feature or not is_padded(self.config, key, feature.shape[0]):
+            return 0
+        return feature.shape[0] - (self.config.input_features | self.config.output_features)[key].shape[0]
+
     def _to_robot(self, chunk: Tensor, state: Tensor | None) -> Tensor:
-        if self._subtract:  # The postprocessor adds whichever state this step saw last.
-            self._subtract(batch_to_transition({OBS_STATE: state}))
-        return self.postprocessor(chunk)
+        return self.postprocess(chunk, state)
 
     def _leftover(self, chunk: Tensor, steps: int, moved: Tensor) -> Tensor:
         """For relative actions. `moved` is the state now minus the state then."""
         still = torch.zeros_like(chunk[:, :1])
         shift = transition_to_batch(self._subtract(batch_to_transition({OBS_STATE: moved, ACTION: still})))
         return chunk[:, steps:] + (self.normalise(ACTION, shift[ACTION]) - self.normalise(ACTION, still))
+
+
+def frame_size(shape: Sequence[int]) -> tuple[int, ...]:
+    """Height and width. LeRobot orders a shape by the dataset's names of its axes, which may mislead it."""
+    channels = shape.index(3) if 3 in shape else 0
+    return (*shape[channels + 1 :], *shape[:channels])

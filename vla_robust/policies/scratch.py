@@ -44,7 +44,7 @@ def new_policy(
     """Start a policy for a dataset: a folder, a Hub name, an opened one or its `LeRobotDatasetMetadata`.
 
     `settings` override entries of the family's LeRobot config. SmolVLA gets its pretrained backbone
-    and a fresh expert. π0.5 and GR00T get all the weights of their base models.
+    and a fresh expert. π0, π0.5 and GR00T get all the weights of their base models.
     """
     dataset = _as_source(metadata)
     config, contract, bound = plan_policy(family, dataset, settings, cameras)
@@ -53,11 +53,12 @@ def new_policy(
         torch.default_generator.manual_seed(keyed_seed(seed, "weights"))
         model = adapter.build(config, pretrained_backbone=True)
     stored_as = {contract.slots[name]: key for name, key in bound.items()}
+    modes = {kind: mode.value for kind, mode in getattr(config, "normalization_mapping", {}).items()}
     statistics = {
         key: _statistics(
             dataset,
             stored_as.get(key, key),
-            NEEDED_STATISTICS[config.normalization_mapping[feature.type.value].value],
+            NEEDED_STATISTICS[modes.get(feature.type.value, "IDENTITY")],
         )
         for key, feature in (config.input_features | config.output_features).items()
     }
@@ -77,7 +78,7 @@ def plan_policy(
     """The config, the contract and the dataset's cameras of `new_policy`, checked, without a model."""
     adapter = family_class(family)
     entries = dict(settings or {})
-    if isinstance(entries.get("chunk_size"), int):
+    if isinstance(entries.get("chunk_size"), int) and getattr(adapter.config_class, "n_action_steps", None):
         entries.setdefault("n_action_steps", min(entries["chunk_size"], adapter.config_class.n_action_steps))
     for name in ("vlm_model_name", "base_model_path"):  # The export reopens them, from any directory.
         if entries.get(name) and Path(entries[name]).expanduser().is_dir():
@@ -104,7 +105,10 @@ def plan_policy(
                 f"The dataset's {what} has {width} entries, more than the {family} policy's "
                 f"max_{what}_dim={limit}. Raise that entry of its config, if its base model allows."
             )
-    adapter.check_features(config)
+    try:
+        adapter.check_features(config)
+    except ValueError as error:
+        raise InputError(f"A new {family} policy cannot take the dataset {dataset}. {error}") from error
     return config, Contract(slots, dataset.names(ACTION)), bound
 
 

@@ -35,13 +35,15 @@ class Trainable(Processing):
         *,
         is_pad: Tensor | None = None,
         stale: Mapping[str, Tensor] | None = None,
+        padding: Mapping[str, Tensor] | None = None,
         generator: torch.Generator,
     ) -> Tensor:
         """The family's own training loss for `actions`, B × H × A in the robot's units.
 
-        With a history, the actions start at its oldest observation. `is_pad` marks those that do not count,
-        and `stale` each camera's samples with an old frame. The noise and then the flow time are drawn
-        from `generator`, which is on the CPU so that every device sees the same numbers.
+        The inputs cover the policy's `window`. `is_pad` marks the actions that do not count, `padding` the
+        frames and states beyond an episode's ends, by their keys, and `stale` each camera's samples with an
+        old frame. The noise and then the flow time are drawn from `generator`, which is on the CPU so that
+        every device sees the same numbers.
         """
         batch = self.preprocess(frames, state, instructions, actions)
         self._indicate(batch, stale or {})
@@ -106,6 +108,9 @@ class Trainable(Processing):
             module.requires_grad_(False)
         if not any(weight.requires_grad for weight in self.parameters()):
             raise InputError(f"A {self.family} policy has no weights in train={components}. Choose others.")
+
+    def after_update(self) -> None:
+        """Called after each step of the optimizer."""
 
     def _loss(self, batch: dict[str, Any], noise: Tensor, time: Tensor, generator: torch.Generator) -> Tensor:
         """Any further draw comes from `generator`."""

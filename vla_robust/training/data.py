@@ -67,14 +67,15 @@ class Demonstrations(LightningDataModule):
         self.in_memory = pixels * self.source.frames <= memory_gb * 1e9
         self.workers = 0 if self.in_memory else workers
         self._keys = {policy.inputs[name]: key for name, key in self.cameras.items()}
-        self._chunk_size, self._history = policy.chunk_size, policy.history
+        self._window = policy.window
+        self._skipped = getattr(policy.config, "drop_n_first_frames", 0)
         self._dropped = getattr(policy.config, "drop_n_last_frames", 0)
         self.inputs = dict(policy.inputs)
 
     @cached_property
     def samples(self) -> Samples:
         """Index this with a tensor of frame numbers to get their batch."""
-        return Samples(self.source, self._keys, self._chunk_size, self._history, self.in_memory)
+        return Samples(self.source, self._keys, self._window, self.in_memory)
 
     @cached_property
     def starts(self) -> Tensor:
@@ -84,6 +85,7 @@ class Demonstrations(LightningDataModule):
         """
         self.source.fetch()
         spans = (span[: max(1, len(span) - self._dropped)] for span in self.source.episodes.values())
+        spans = (span[self._skipped :] or span[-1:] for span in spans)
         return torch.cat([torch.arange(span.start, span.stop) for span in spans])
 
     def train_dataloader(self) -> "Epoch":

@@ -11,7 +11,7 @@ from lightning import LightningModule
 from torch import Tensor
 
 from vla_robust.core.seeding import keyed_rng, keyed_seed
-from vla_robust.data.samples import IS_PAD, LAGGED, Batch
+from vla_robust.data.samples import IS_PAD, LAGGED, PAD, Batch
 from vla_robust.errors import InputError
 from vla_robust.policies.base import Policy
 from vla_robust.policies.cameras import match_cameras
@@ -78,11 +78,12 @@ class FinetuneModule(LightningModule):
             batch[ACTION],
             is_pad=batch.get(IS_PAD),
             stale={name: torch.from_numpy(lag > 0) for name, lag in lags.items()},
+            padding={key.removesuffix(PAD): batch[key] for key in batch if key.endswith(PAD)},
             generator=torch.Generator().manual_seed(keyed_seed(*draw, "flow")),
         )
 
     def state(self, batch: Batch) -> Tensor:
-        return batch[OBS_STATE].flatten(1) if self.policy.history == 1 else batch[OBS_STATE]
+        return batch[OBS_STATE].flatten(1) if len(self.policy.window.state) == 1 else batch[OBS_STATE]
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         part = batch_index % self.trainer.accumulate_grad_batches
@@ -140,12 +141,13 @@ class FinetuneModule(LightningModule):
             groups.setdefault(rates.get(weight, lr), []).append(weight)
         optimizer = torch.optim.AdamW(
             [{"params": weights, "lr": rate} for rate, weights in groups.items() if weights],
-            betas=preset.betas,
-            eps=preset.eps,
+            betas=getattr(preset, "betas", (0.9, 0.999)),
+            eps=getattr(preset, "eps", 1e-8),
             weight_decay=preset.weight_decay if settings.weight_decay is None else settings.weight_decay,
             # A fused step undoes fp16's loss scale itself, so clipping would see scaled gradients.
             fused=self.trainer.precision != "16-mixed",
         )
+        optimizer.register_step_post_hook(lambda *_: self.policy.after_update())
         steps = self.trainer.estimated_stepping_batches
         if not 0 < steps < math.inf:
             raise InputError("The learning rate's schedule needs an end. Give the Trainer max_steps.")
@@ -175,32 +177,41 @@ class FinetuneModule(LightningModule):
         return self.seed, step, part * ranks + self.global_rank
 
     def _frames(self, batch: Batch, lags: Mapping[str, np.ndarray]) -> list[dict[str, Tensor]]:
-        """The frames of each step of the policy's observation history, oldest first."""
+        """The frames of each step of the policy's window, oldest first."""
         keys = [key for key, value in batch.items() if isinstance(value, Tensor) and value.ndim >= 4]
-        steps: list[dict[str, Tensor]] = [{} for _ in range(self.policy.history)]
+        offsets = self.policy.window.frames
+        steps: list[dict[str, Tensor]] = [{} for _ in offsets]
         for name, key in match_cameras(self.policy.inputs, keys, self.cameras, setting="cameras").items():
             window = batch[key] if batch[key].ndim == 5 else batch[key][:, None]
             spare = self.mixture.history if name in lags else 0
-            if window.shape[1] != (needed := spare + len(steps)):
+            needed = [*range(offsets[0] - spare, offsets[-1] + 1)] if spare else list(offsets)
+            if window.shape[1] != len(needed):
                 raise InputError(
                     f"The batch's {key} is {tuple(batch[key].shape)}, but "
-                    f"{'delays need' if spare else 'the policy needs'} each sample's last {needed} frames. "
-                    f"Use `Demonstrations`, or add {key!r}: [i / fps for i in range({1 - needed}, 1)] to the "
+                    f"{'delays need' if spare else 'the policy needs'} {len(needed)} frames for each sample. "
+                    f"Use `Demonstrations`, or add {key!r}: [i / fps for i in {_listed(needed)}] to the "
                     "dataset's delta_timestamps."
                 )
             for place, step in enumerate(steps):
                 frame = window[:, place]
                 if spare:  # The loader did not read the older frame itself.
-                    frame = window[torch.arange(len(window)), torch.from_numpy(spare - lags[name] + place)]
+                    late = needed.index(offsets[place]) - lags[name]
+                    frame = window[torch.arange(len(window)), torch.from_numpy(late)]
                 frame = frame.contiguous(memory_format=torch.channels_last)
                 step[name] = frame.float().div_(255) if frame.dtype == torch.uint8 else frame
         return steps
 
     def _check_shapes(self, batch: Batch) -> None:
-        first, end = 1 - self.policy.history, self.policy.chunk_size
-        if batch[ACTION].shape[1:] != (chunk := (end - first, self.policy.action_dim)):
-            span = f"{first}, {end}" if first else end
+        offsets = self.policy.window.actions
+        if batch[ACTION].shape[1:] != (chunk := (len(offsets), self.policy.action_dim)):
             raise InputError(
                 f"The batch's actions are {tuple(batch[ACTION].shape)}, but the policy needs B × {chunk}. "
-                f"Open the dataset with delta_timestamps={{'action': [i / fps for i in range({span})]}}."
+                f"Open the dataset with delta_timestamps={{'action': [i / fps for i in {_listed(offsets)}]}}."
             )
+
+
+def _listed(offsets: Sequence[int]) -> str:
+    """As a user would write them in Python."""
+    if list(offsets) != list(range(offsets[0], offsets[-1] + 1)):
+        return str(list(offsets))
+    return f"range({f'{offsets[0]}, ' if offsets[0] else ''}{offsets[-1] + 1})"

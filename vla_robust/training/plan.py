@@ -12,7 +12,7 @@ from vla_robust.policies.base import Policy
 from vla_robust.policies.cameras import match_cameras
 from vla_robust.policies.checkpoint.info import PolicyInfo, check_compatible, describe_policy
 from vla_robust.policies.checkpoint.peft_adapter import require_peft
-from vla_robust.policies.families import check_trainable, with_freshness
+from vla_robust.policies.families import check_trainable, family_class, with_freshness
 from vla_robust.policies.loading import load_policy
 from vla_robust.policies.scratch import new_policy, plan_policy
 from vla_robust.policies.withholding import withhold_state
@@ -44,8 +44,12 @@ def check_settings(settings: TrainingSettings, policy: str | Path | None) -> Non
             f"scratch.family={settings.scratch.family} starts a new policy, so policy={policy} would be "
             "ignored. Leave one of them out."
         )
-    family = settings.scratch.family or describe_policy(policy, settings.cameras).family
-    check_trainable(family, attacked=settings.patch.weight is not None)
+    if family := settings.scratch.family:
+        capabilities = family_class(family).offers()
+    else:
+        start = describe_policy(policy, settings.cameras)
+        family, capabilities = start.family, start.capabilities
+    check_trainable(family, capabilities, settings.train, attacked=settings.patch.weight is not None)
     if settings.delayed.freshness:
         with_freshness(family)
 

@@ -19,7 +19,7 @@ def default_rates(policy: Policy, lr: float) -> dict[nn.Parameter, float]:
     parts = policy.components()
     pretrained = [
         module
-        for part in (*parts["vision"], *parts["vlm"])
+        for part in (*parts.get("vision", ()), *parts.get("vlm", ()))
         for module in part.modules()
         if type(module).__module__.startswith("transformers.")
     ]

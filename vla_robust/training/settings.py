@@ -8,7 +8,7 @@ from typing import Any, Self
 from vla_robust.arithmetic.components import check_components
 from vla_robust.core.numbers import check_positive, check_range
 from vla_robust.errors import InputError, check_choice, unknown
-from vla_robust.policies.families import COMPONENTS, FROM_BASE_MODEL, all_families
+from vla_robust.policies.families import COMPONENTS, FROM_BASE_MODEL, policy_types
 
 AUTO, DDP, FSDP = "auto", "ddp", "fsdp"
 _CHOICES = {
@@ -204,8 +204,8 @@ class ScratchSettings:
     """Entries of the family's LeRobot config."""
 
     def __post_init__(self) -> None:
-        if self.family is not None and self.family not in all_families():
-            raise unknown("scratch.family", self.family, all_families())
+        if self.family is not None and self.family not in (types := policy_types(self.family)):
+            raise unknown("scratch.family", self.family, types)
         _check_switched_on("scratch", self)
 
 

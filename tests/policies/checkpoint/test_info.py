@@ -71,7 +71,7 @@ def test_a_file_that_was_cut_short_is_named(pocket, name):
 @pytest.mark.parametrize(
     ("entries", "message"),
     [
-        ({"type": "vqbet"}, "type 'vqbet'.*pocket, smolvla"),
+        ({"type": "mine"}, "type 'mine'.*install that.*pocket, smolvla.*vqbet"),
         ({"type": None}, "no LeRobot policy"),
         ({"chunk_sise": 4}, "Did you mean 'chunk_size'"),
         ({"chunk_size": "long"}, "chunk_size"),

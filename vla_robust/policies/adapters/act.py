@@ -1,14 +1,12 @@
 """ACT: a transformer that regresses a chunk, with no noise."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from einops import rearrange, repeat
-from lerobot.configs import FeatureType, PolicyFeature
 from lerobot.policies.act.configuration_act import ACTConfig
 from lerobot.policies.act.modeling_act import ACTPolicy
-from lerobot.processor import batch_to_transition, transition_to_batch
 from lerobot.utils.constants import ACTION, OBS_STATE
 from torch import Tensor, nn
 
@@ -33,13 +31,6 @@ class ACT(ResNetPolicy):
     maskable = True
     component_prefixes = PREFIXES["act"]
     optional_state = True
-
-    def normalise(self, key: str, values: Tensor) -> Tensor:
-        """Guards measure the arm's motion by the normalised state, even if the model ignores it."""
-        if key != OBS_STATE or self.config.robot_state_feature:
-            return super().normalise(key, values)
-        step = replace(self._normaliser, features={key: PolicyFeature(FeatureType.STATE, (self.state_dim,))})
-        return transition_to_batch(step(batch_to_transition({key: values.float()})))[key]
 
     def _frame_encoder(self, name: str) -> nn.Module:
         return self.lerobot.model.backbone

@@ -39,7 +39,7 @@ class Diffusion(ResNetPolicy):
 
     @classmethod
     def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:
-        config = super().configure({**entries, "compile_model": False}, origin)
+        config = super().configure(entries, origin)
         config.n_action_steps = min(config.n_action_steps, _chunk_size(config))
         return config
 

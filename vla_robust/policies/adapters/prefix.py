@@ -1,4 +1,4 @@
-"""What SmolVLA and π0.5 share: an expert that attends to the VLM's own keys and values."""
+"""What SmolVLA, π0 and π0.5 share: an expert that attends to the VLM's own keys and values."""
 
 from dataclasses import dataclass
 from typing import Any

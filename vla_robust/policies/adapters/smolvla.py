@@ -31,8 +31,8 @@ class SmolVLA(PrefixPolicy):
 
     @classmethod
     def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:
-        # The checkpoint holds the backbone's weights, and compiling is for the run to decide.
-        config = super().configure({**entries, "load_vlm_weights": False, "compile_model": False}, origin)
+        # The checkpoint holds the backbone's weights.
+        config = super().configure({**entries, "load_vlm_weights": False}, origin)
         action = config.action_feature
         if config.adapt_to_pi_aloha and action and action.shape[0] < 14:
             raise InputError(

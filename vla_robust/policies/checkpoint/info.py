@@ -21,7 +21,7 @@ from vla_robust.policies.checkpoint.moved import find_backbone
 from vla_robust.policies.checkpoint.peft_adapter import PeftAdapter
 from vla_robust.policies.checkpoint.processors import POSTPROCESSOR, PREPROCESSOR, SavedProcessor
 from vla_robust.policies.checkpoint.sources import CONFIG, find_policy
-from vla_robust.policies.families import all_families, family_class
+from vla_robust.policies.families import family_class, policy_types
 
 _PADDING = "empty_camera"
 
@@ -31,6 +31,7 @@ class PolicyInfo:
     folder: Path
     family: str
     chunk_size: int
+    """For a type without a family, this and `capabilities` are the most that the loaded policy may have."""
     state_dim: int
     action_dim: int
     cameras: Mapping[str, str]
@@ -93,7 +94,7 @@ def describe_folder(
         inputs={role: aliases.get(key, key) for role, key in used.items()},
         weight_bytes=weight_bytes,
         contract=Contract(slots, contract.action_names),
-        capabilities=family.offers(),
+        capabilities=family.offers() - family.lacks(config),
         renames=pre.rename_map,
     )
 
@@ -108,10 +109,11 @@ def read_config(folder: Path) -> Any:
             "from it with `fit recipe=pretrain scratch.family=groot`, giving the folder as the "
             "base_model_path of scratch.config, or use a fine-tune that LeRobot saved."
         )
-    if family not in all_families():
+    if family not in (types := policy_types(family)):
         kind = f"a LeRobot policy of type {family!r}" if family else "no LeRobot policy (it has no 'type')"
         raise InputError(
-            f"{folder / CONFIG} describes {kind}. The supported types are: {', '.join(all_families())}."
+            f"{folder / CONFIG} describes {kind}. If it is a plugin's, install that (lerobot_policy_*). "
+            f"The supported types are: {', '.join(types)}."
         )
     for name in ("vlm_model_name", "text_tokenizer_name", "base_model_path"):
         if isinstance(entries.get(name), str):

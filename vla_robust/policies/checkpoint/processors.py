@@ -92,15 +92,35 @@ class SavedProcessor:
         return statistics[needed[0]].numel()
 
 
+def is_padded(config: Any, key: str, normalised: int) -> bool:
+    """Whether the state or action is padded to the model's width before it is normalised, as in Evo-1."""
+    declared = (config.input_features | config.output_features).get(key)
+    widest = getattr(config, {STATE: "max_state_dim", ACTION: "max_action_dim"}.get(key, ""), None)
+    return declared is not None and declared.shape[0] < normalised == widest
+
+
 def saved_widths(
-    config: Any, pre: SavedProcessor, post: SavedProcessor, cameras: Collection[str], pads_state: bool
+    config: Any,
+    pre: SavedProcessor,
+    post: SavedProcessor,
+    cameras: Collection[str],
+    pads_state: bool,
+    own_steps: bool = False,
 ) -> tuple[int, int]:
-    """The widths of the state and the action, after checking the statistics of every feature."""
+    """The widths of the state and the action, after checking the statistics of every feature.
+
+    With `own_steps`, a processor may normalise by other steps than LeRobot's usual ones.
+    """
     folder = pre.file.parent
 
     def width(processor: SavedProcessor, step: str, key: str, kind: str) -> int | None:
-        mode = config.normalization_mapping.get(kind)
-        return processor.width(step, key, kind, mode.value if mode else "IDENTITY")
+        mode = getattr(config, "normalization_mapping", {}).get(kind)
+        if own_steps and not processor.step(step)["config"]:
+            return None
+        found = processor.width(step, key, kind, mode.value if mode else "IDENTITY")
+        feature = processor.step(step)["config"].get("features", {}).get(key)
+        padded = found and feature and is_padded(config, key, feature["shape"][0])
+        return (config.input_features | config.output_features)[key].shape[0] if padded else found
 
     for key in cameras:
         width(pre, "normalizer_processor", key, "VISUAL")

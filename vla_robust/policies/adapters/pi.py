@@ -1,14 +1,17 @@
-"""π0.5: a PaliGemma whose keys and values a flow-matching Gemma attends to beside its own."""
+"""π0 and π0.5: a PaliGemma whose keys and values a flow-matching Gemma attends to beside its own."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from lerobot.policies.common.flow_matching import euler_integrate
 from lerobot.policies.common.vla_utils import make_att_2d_masks, prepare_attention_masks_4d
+from lerobot.policies.pi0.configuration_pi0 import PI0Config
+from lerobot.policies.pi0.modeling_pi0 import PI0Policy
 from lerobot.policies.pi05.configuration_pi05 import PI05Config
 from lerobot.policies.pi05.modeling_pi05 import PI05Policy
 from lerobot.utils.constants import ACTION, OBS_LANGUAGE_ATTENTION_MASK, OBS_LANGUAGE_TOKENS
@@ -18,53 +21,42 @@ from transformers import DynamicCache
 from transformers.initialization import no_init_weights
 
 from vla_robust.arithmetic.components import PREFIXES
-from vla_robust.core.weight_files import pi05_name
+from vla_robust.core.weight_files import STORED_NAMES
 from vla_robust.errors import InputError
 from vla_robust.policies.adapters.prefix import Prefix, PrefixPolicy, after_keys
 from vla_robust.policies.capture_outputs import tapped
 from vla_robust.policies.checkpoint.contract import Contract
 from vla_robust.policies.checkpoint.sources import find_policy
 from vla_robust.policies.checkpoint.weights import load_weights
+from vla_robust.policies.compiling import compilable
 from vla_robust.policies.override import Override, camera_tokens
-
-BASE_MODEL = "lerobot/pi05_base"
 
 _VLM = "model.paligemma_with_expert.paligemma"
 # The two were once tied, so the published checkpoints hold only the head.
 _STAND_INS = {f"{_VLM}.model.language_model.embed_tokens.weight": f"{_VLM}.lm_head.weight"}
 
 
-class Pi05(PrefixPolicy):
-    config_class = PI05Config
-    component_prefixes = PREFIXES["pi05"]
+class _Pi(PrefixPolicy):
+    base_model: ClassVar[str]
+    unused_weights: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, lerobot: nn.Module, preprocessor: Any, postprocessor: Any, contract: Contract) -> None:
         super().__init__(lerobot, preprocessor, postprocessor, contract)
         self._vlm.language_model.set_attn_implementation("eager")  # As LeRobot does before it samples.
 
     @classmethod
-    def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:
-        config = super().configure({**entries, "compile_model": False}, origin)
-        if config.use_visual_memory or config.use_proprioceptive_memory:
-            raise InputError(
-                f"{origin} gives π0.5 a memory of earlier observations, and a policy here sees one at a "
-                "time. Use a checkpoint without use_visual_memory and use_proprioceptive_memory."
-            )
-        return config
-
-    @classmethod
     def check_features(cls, config: Any) -> None:
         if config.use_relative_actions:
             raise InputError(
-                "A new π0.5 policy would normalise its relative actions with the dataset's statistics of "
+                "It would normalise its relative actions with the dataset's statistics of "
                 "absolute ones. Leave out use_relative_actions, or start the policy with `lerobot-train`."
             )
 
     @classmethod
     def build(cls, config: Any, *, pretrained_backbone: bool) -> nn.Module:
         if pretrained_backbone:
-            return cls.restore(config, find_policy(str(config.pretrained_path or BASE_MODEL)))
-        policy = PI05Policy(config)
+            return cls.restore(config, find_policy(str(config.pretrained_path or cls.base_model)))
+        policy = cls.model_class(config)
         # Under these flags `train()` would put the VLM back into evaluation mode. `set_trainable` decides.
         policy.model.paligemma_with_expert.freeze_vision_encoder = False
         policy.model.paligemma_with_expert.train_expert_only = False
@@ -75,8 +67,9 @@ class Pi05(PrefixPolicy):
         with no_init_weights():  # Memory that is never written to costs nothing.
             model = cls.build(config, pretrained_backbone=False)
         # The vision tower and the norms run only in fp32, and some checkpoints hold them in bf16.
+        rename = STORED_NAMES[config.type]
         load_weights(
-            model, folder, rename=pi05_name, stand_ins=_STAND_INS, unused=("state_proj.",), widen=True
+            model, folder, rename=rename, stand_ins=_STAND_INS, unused=cls.unused_weights, widen=True
         )
         return model
 
@@ -156,12 +149,58 @@ class Pi05(PrefixPolicy):
     def _loss(self, batch: dict[str, Any], noise: Tensor, time: Tensor, generator: torch.Generator) -> Tensor:
         """LeRobot's `forward`, which would draw its own noise."""
         counted = ~batch.get(f"{ACTION}_is_pad", noise.new_zeros(noise.shape[:2], dtype=torch.bool))
-        clean = None
-        if longest := self.config.rtc_training_max_delay:
+        options = {"actions": self.lerobot.prepare_action(batch), "noise": noise, "time": time}
+        if longest := getattr(self.config, "rtc_training_max_delay", 0):
             delays = torch.randint(longest + 1, (len(noise), 1), generator=generator)
-            clean = (torch.arange(self.chunk_size) < delays).to(self.device)
-            counted = counted & ~clean
-        actions = self.lerobot.prepare_action(batch)
+            options["prefix_mask"] = (torch.arange(self.chunk_size) < delays).to(self.device)
+            counted = counted & ~options["prefix_mask"]
         with self._true_precision():
-            errors = self.lerobot.model(*self._inputs(batch), actions, noise, time, prefix_mask=clean)
+            errors = self.lerobot.model(*self._inputs(batch), **self._state(batch), **options)
         return (errors[..., : self.action_dim].mean(dim=2) * counted).sum() / counted.sum().clamp(min=1)
+
+    def _state(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+        """The model's argument for the state, unless that is in the prompt."""
+        return {}
+
+
+class Pi05(_Pi):
+    config_class = PI05Config
+    model_class = PI05Policy
+    component_prefixes = PREFIXES["pi05"]
+    base_model = "lerobot/pi05_base"
+    unused_weights = ("state_proj.",)
+
+    @classmethod
+    def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:
+        config = super().configure(entries, origin)
+        if config.use_visual_memory or config.use_proprioceptive_memory:
+            raise InputError(
+                f"{origin} gives π0.5 a memory of earlier observations, and a policy here sees one at a "
+                "time. Use a checkpoint without use_visual_memory and use_proprioceptive_memory."
+            )
+        return config
+
+
+@dataclass(frozen=True)
+class Pi0Prefix(Prefix):
+    state: Tensor
+
+
+class Pi0(_Pi):
+    """Its expert takes the state as a token before the actions."""
+
+    config_class = PI0Config
+    model_class = PI0Policy
+    component_prefixes = PREFIXES["pi0"]
+    base_model = "lerobot/pi0_base"
+
+    def _state(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+        return {"state": self.lerobot.prepare_state(batch)}
+
+    def _encode(self, batch: dict[str, Any], override: Override) -> Pi0Prefix:
+        return Pi0Prefix(**vars(super()._encode(batch, override)), **self._state(batch))
+
+    @compilable
+    def _velocity(self, encoding: Pi0Prefix, actions: Tensor, time: Tensor) -> Tensor:
+        state = encoding.state.expand(len(actions), -1)
+        return self.lerobot.model.denoise_step(state, *encoding.repeated(len(actions)), actions, time)

@@ -1,0 +1,215 @@
+"""The generic adapter on a plugin's type, against LeRobot's own loop."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from lerobot.configs import FeatureType, PolicyFeature
+from lerobot.datasets import LeRobotDataset
+from lerobot.datasets.factory import resolve_delta_timestamps
+from safetensors.torch import load_file
+from torch.utils.data import default_collate
+
+from tests.commands import read_rows, run_command
+from tests.tiny_policies import edit_json, edit_tensors, fixed_noise, observation, our_actions, tiny_dataset
+from tests.tiny_policies.episodes import both_episodes, our_episode, random_episode
+from tests.tiny_policies.toy import PLUGINS, tiny_toy
+from vla_robust.actuation import Actuation
+from vla_robust.control import Controller, Method
+from vla_robust.errors import InputError
+from vla_robust.policies import describe_policy, export_policy, load_policy, new_policy
+from vla_robust.training import Demonstrations
+
+HISTORY = {"n_obs_steps": 3}
+HABITS = {  # Its options, then the chunk size, whether it keeps state, and its capabilities beside the loss.
+    "plain": ({}, 16, False, {"batching"}),
+    "hides its queue": ({}, 16, False, {"batching"}),
+    "relative": ({}, 16, False, {"batching"}),
+    "imagines": ({}, 16, False, {"batching"}),
+    "noisy": ({}, 16, False, {"batching", "noise"}),
+    "draws from numpy": ({}, 16, False, {"noise"}),
+    "stacks": (HISTORY, 16, False, {"batching"}),
+    "queues": (HISTORY, 4, False, {"batching"}),
+    "recalls plans": ({}, 16, True, set()),
+    "tires": ({}, 16, True, set()),
+    "recalls steps": ({}, 1, True, set()),
+    "smooths": ({}, 1, True, set()),
+}
+SIMULATORS_STATE = {"observation.environment_state": PolicyFeature(FeatureType.ENV, (3,))}
+SHORT = ["episodes=2", "env.max_steps=12", "workers=0", "clips=0"]
+ONE_STEP = ["evaluate=false", "trainer.max_steps=2", "trainer.batch_size=2", "trainer.accelerator=cpu"]
+
+
+@pytest.fixture(scope="module")
+def toys(tmp_path_factory):
+    root = tmp_path_factory.mktemp("toys")
+    return {habit: tiny_toy(root / habit.replace(" ", "_"), habit, **HABITS[habit][0]) for habit in HABITS}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return tiny_dataset(tmp_path_factory.mktemp("data") / "set", lengths=[9, 7], state_dim=4, action_dim=4)
+
+
+@pytest.mark.parametrize("habit", HABITS)
+def test_a_whole_episode_is_lerobots(toys, habit):
+    policy, (_, chunk_size, stateful, capabilities) = load_policy(toys[habit]), HABITS[habit]
+    assert (policy.chunk_size, policy.stateful) == (chunk_size, stateful)
+    assert policy.capabilities == {"loss", *capabilities}
+    our_episode(policy, random_episode(policy, 6, seed=1), 1)  # It must leave nothing behind.
+    np.testing.assert_allclose(*both_episodes(toys[habit], policy, 22, 4), atol=1e-5)
+
+
+@pytest.mark.parametrize("habit", ["noisy", "draws from numpy"])
+def test_a_chunk_follows_from_its_own_noise_and_leaves_the_global_generators_alone(toys, habit):
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
+    policy = load_policy(toys[habit])
+    encoding, noise = policy.encode(*observation(policy, batch=1)), fixed_noise(policy)
+    first, second = policy.sample(encoding, noise)
+    torch.testing.assert_close(policy.sample(encoding, noise[1:])[0], second)
+    assert not torch.allclose(first, second)
+    assert torch.equal(torch.get_rng_state(), before[0])
+    assert (np.random.get_state()[1] == before[1]).all()  # noqa: NPY002
+
+
+@pytest.mark.parametrize(
+    ("habit", "options", "cause"),
+    [
+        ("leaks", {}, "`reset` leaves state behind"),
+        ("unseeded", {}, "generator of its own"),
+        ("cheats", {"more_inputs": SIMULATORS_STATE}, "it reads observation.environment_state"),
+        ("cheats", {}, "LeRobot's own loop cannot run .* KeyError"),
+    ],
+)
+def test_a_policy_whose_actions_cannot_be_reproduced_is_refused(tmp_path, habit, options, cause):
+    with pytest.raises(InputError, match=cause):
+        load_policy(tiny_toy(tmp_path, habit, **options))
+
+
+def test_an_input_that_it_declares_and_ignores_does_no_harm(tmp_path):
+    assert not load_policy(tiny_toy(tmp_path, more_inputs=SIMULATORS_STATE)).stateful
+
+
+def test_missing_weights_are_refused_even_if_the_types_loader_hides_them(tmp_path, monkeypatch):
+    edit_tensors(tiny_toy(tmp_path) / "model.safetensors", lambda weights: weights.pop("head.bias"))
+    with pytest.raises(InputError, match=r"cannot load .*head\.bias"):
+        load_policy(tmp_path)
+    lenient = "lerobot_policy_toy.modeling_toy.ToyPolicy.from_pretrained"
+    monkeypatch.setattr(lenient, classmethod(lambda cls, folder, config, strict: cls(config)))
+    with pytest.raises(InputError, match=r"4 missing \(body\.weight"):
+        load_policy(tmp_path)
+
+
+def test_a_method_cannot_ask_a_policy_with_state_again(toys):
+    class Curious(Method):
+        def on_replan(self, controller, replan):
+            replan.sample()
+
+    policy = load_policy(toys["recalls plans"])
+    with Controller(policy, 4, [Curious()]) as controller, pytest.raises(InputError, match="keeps state"):
+        controller.reset(0)
+        controller.act(*random_episode(policy, 1))
+
+
+def test_actions_that_were_queued_before_a_hold_are_not_sent_after_it(toys):
+    class HoldsOnce(Method):
+        def on_frames(self, controller, observation):
+            controller.holding = observation is seen[1]
+
+    policy = load_policy(toys["recalls steps"])
+    seen = random_episode(policy, 3)
+    with Controller(policy, 1, [HoldsOnce()], actuation=Actuation([0, 1, 2, 3])) as controller:
+        controller.reset(0)
+        actions = [*map(controller.act, seen)]
+    np.testing.assert_array_equal(actions[2], our_episode(policy, seen[2:], 1)[0][0])
+
+
+def test_episodes_of_a_policy_with_state_share_nothing(toys, tmp_path):
+    def rows(output, *settings):
+        words = [f"policy={toys['recalls plans']}", f"output={output}", *SHORT, *settings]
+        run_command("evaluate", *words, cwd=tmp_path)
+        return [row for row in read_rows(tmp_path / output) if row["fault"] != "clean"]
+
+    together = rows("a", "methods=[mean_ensemble,frozen]", "faults=[clean,fog@fraction:0.5]", "batch=2")
+    alone = rows("b", "methods=[frozen]", "faults=[fog@fraction:0.5]")
+    assert [row["gaps"] for row in together if row["method"] == "frozen"] == [row["gaps"] for row in alone]
+
+
+def test_a_policy_that_gives_single_actions_says_how_to_run_it(toys, tmp_path):
+    words = [f"policy={toys['recalls steps']}", "faults=[clean]", "output=run", *SHORT]
+    assert "set executed_steps=1" in run_command("evaluate", *words, cwd=tmp_path, status=2).stderr
+    run_command("evaluate", *words, "executed_steps=1", "methods=[hold]", cwd=tmp_path)
+    assert [row["steps"] for row in read_rows(tmp_path / "run")] == [12, 12]
+
+
+@pytest.mark.parametrize("habit", ["plain", "relative", "imagines", "queues"])
+def test_the_batch_and_the_loss_are_those_of_lerobot_train(toys, data, habit):
+    policy, rows = load_policy(toys[habit]), [0, 4, 8, 15]
+    deltas = resolve_delta_timestamps(policy.config, LeRobotDataset("local/tiny", data).meta)
+    dataset = LeRobotDataset("local/tiny", data, delta_timestamps=deltas)
+    theirs = default_collate([dataset[row] for row in rows])
+    ours = Demonstrations(data, policy).samples[torch.tensor(rows)]
+    assert all(torch.equal(ours[key], theirs[key]) for key in theirs if key.endswith("_is_pad"))
+    frames = {name: ours[key] / 255 for name, key in policy.inputs.items()}
+    inputs = frames, ours["observation.state"], ours["task"], ours["action"]
+    loss = policy.loss(*inputs, is_pad=ours["action_is_pad"], generator=torch.Generator())
+    torch.testing.assert_close(loss, policy.lerobot(policy.preprocessor(theirs))[0])
+
+
+@pytest.mark.parametrize(
+    ("habit", "settings"),
+    [
+        ("recalls steps", ["recipe=blackout"]),
+        ("queues", ["recipe=delayed", "delayed.probability=1", "delayed.frames=[1,2]"]),
+        ("imagines", ["recipe=corruptions", "lora.rank=2"]),
+    ],
+)
+def test_it_trains_against_faults_and_lerobot_runs_the_result(toys, data, tmp_path, habit, settings):
+    run_command(
+        "fit", f"policy={toys[habit]}", f"data={data}", "output=a", *settings, *ONE_STEP, cwd=tmp_path
+    )
+    export = tmp_path / "a/policy"
+    before, after = (load_file(folder / "model.safetensors") for folder in (toys[habit], export))
+    assert not torch.equal(before["body.weight"], after["body.weight"])
+    assert torch.equal(before["teacher.weight"], after["teacher.weight"]) and after["updates"] == 2
+    np.testing.assert_allclose(*both_episodes(export, load_policy(export), 6, 4), atol=1e-5)
+
+
+def test_it_cannot_be_trained_in_parts(toys, data, tmp_path):
+    words = [f"policy={toys['plain']}", f"data={data}", "recipe=fla", *ONE_STEP]
+    assert "Train it whole" in run_command("fit", *words, cwd=tmp_path, status=2).stderr
+
+
+def test_a_new_one_is_saved_and_loaded(toys, data, tmp_path):
+    policy = new_policy("toy", data, {"chunk_size": 6})
+    assert torch.equal(our_actions(load_policy(export_policy(policy, tmp_path / "new"))), our_actions(policy))
+
+
+def test_it_merges(toys, tmp_path):
+    base, (source, target) = toys["plain"], (tiny_toy(tmp_path / str(seed), seed=0) for seed in (1, 2))
+    for folder, change in ((source, 0.25), (target, 1)):
+        edit_tensors(folder / "model.safetensors", lambda weights, by=change: weights["head.bias"].add_(by))
+    words = [f"base={base}", f"source={source}", f"target={target}", "alpha=1", "output=merged"]
+    run_command("merge", *words, cwd=tmp_path)
+    merged, start = (load_policy(folder).lerobot.head.bias for folder in (tmp_path / "merged", base))
+    torch.testing.assert_close(merged, start + 0.75)
+
+
+def test_its_hash_covers_all_that_an_unknown_type_may_read(tmp_path):
+    hashes = {describe_policy(tiny_toy(tmp_path)).hash}
+    edit_json(tmp_path / "config.json", lambda config: config.update(n_action_steps=2))
+    hashes.add(describe_policy(tmp_path).hash)
+    (tmp_path / "codebook.txt").write_text("1")
+    assert len(hashes | {describe_policy(tmp_path).hash}) == 3
+
+
+@pytest.mark.slow
+def test_a_new_process_and_its_workers_find_the_plugin(toys, tmp_path):
+    words = [f"policy={toys['noisy']}", "faults=[clean]", "episodes=2", "env.max_steps=8", "workers=1"]
+    command = [sys.executable, "-m", "vla_robust.evaluate", *words, "output=run"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(PLUGINS)}, check=True)
+    assert [row["steps"] for row in read_rows(tmp_path / "run")] == [8, 8]
+    assert "lerobot_policy_toy" in (tmp_path / "run/manifest.json").read_text()

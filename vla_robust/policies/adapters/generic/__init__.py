@@ -1,0 +1,1 @@
+"""Any registered LeRobot policy type, through its public methods alone."""
