@@ -4,7 +4,7 @@ from PIL import Image
 
 from vla_robust.errors import InputError
 from vla_robust.faults import make_faults
-from vla_robust.faults.attacks import ascend
+from vla_robust.faults.attacks import Ascent
 
 KEY = (0, "task", 0)
 FRAMES = {
@@ -19,7 +19,10 @@ def started(entry, key=KEY):
 
 def test_pgd_reaches_the_corner_that_maximises_a_linear_loss_and_goes_no_further():
     slope = np.random.default_rng(1).normal(size=(64, 64, 3))
-    found = ascend(FRAMES, ["wrist"], lambda *_: {"wrist": slope}, 0.03, 10, np.random.default_rng(2))
+    ascent = Ascent(FRAMES, ["wrist"], 0.03, 10, np.random.default_rng(2))
+    for _ in range(10):
+        ascent.step({"wrist": slope})
+    found = ascent.frames
     np.testing.assert_array_equal(found["wrist"], (FRAMES["wrist"] + 7 * np.sign(slope)).clip(0, 255))
     assert found["scene"] is FRAMES["scene"]
 

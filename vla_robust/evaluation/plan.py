@@ -62,7 +62,7 @@ class Job:
     @property
     def batchable(self) -> bool:
         """Whether its chunks are the unchanged policy's."""
-        return all_batchable(self.stack) and not self.fault.needs_policy
+        return all_batchable(self.stack) and not self.fault.bias
 
     def start_fault(self, seed: int, controller: Controller) -> FaultRun:
         key = (seed, self.episode.task.name, self.episode.initial_state)
@@ -101,7 +101,7 @@ class RunPlan:
         ]
 
     def batchable(self, policies: Iterable[PolicyInfo]) -> bool:
-        """Whether all of its episodes can share the calls of a policy."""
+        """Whether to batch by default. Attacks do only if asked: a backward pass needs more memory."""
         return (
             all_batchable(self.methods)
             and not any(fault.needs_policy for fault in self.faults)

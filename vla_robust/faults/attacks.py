@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,7 @@ from vla_robust.faults.effects import Effect, Feed
 
 Pixels = Mapping[str, np.ndarray]
 """Camera name to the frames of one replan, oldest first: T × height × width × 3."""
-Gradient = Callable[[Pixels, np.random.Generator], Pixels]
-"""The gradient of the loss that an attack maximises, with respect to frames in 0..1."""
+
 
 PATCH_SHARE = 0.05
 PATCH_ITERATIONS, PATCH_RATE = 400, 0.03
@@ -26,7 +25,7 @@ PATCH_ITERATIONS, PATCH_RATE = 400, 0.03
 
 @dataclass(frozen=True)
 class PGD(Effect):
-    """Only holds the settings. PGD needs all frames at once, so `FaultRun.attack` applies it last."""
+    """Only holds the settings. PGD needs all frames at once, so `FaultRun.ascent` applies it last."""
 
     iterations: int = 50
     epsilon: float = 0.03
@@ -35,30 +34,43 @@ class PGD(Effect):
         return frame.copy()
 
 
-def ascend(
-    frames: Pixels,
-    cameras: Collection[str],
-    gradient: Gradient,
-    epsilon: float,
-    iterations: int,
-    rng: np.random.Generator,
-) -> dict[str, np.ndarray]:
-    """L∞ PGD from a random start, with steps of 2.5 ε / iterations. ε is rounded down to grey levels."""
-    radius = math.floor(255 * epsilon)
-    clean = {name: frames[name].astype(np.float32) for name in cameras}
+class Ascent:
+    """L∞ PGD from a random start, with steps of 2.5 ε / iterations. ε is rounded down to grey levels.
 
-    def project(name: str, moved: np.ndarray) -> np.ndarray:
-        return moved.clip(clean[name] - radius, clean[name] + radius).clip(0, 255).astype(np.float32)
+    The caller gives `step` the gradient of its loss at `pixels`, `iterations` times, and then takes `frames`.
+    """
 
-    now = {
-        name: project(name, each + rng.uniform(-radius, radius, each.shape)) for name, each in clean.items()
-    }
-    for _ in range(iterations):
-        slopes = gradient({name: each / 255 for name, each in now.items()}, rng)
-        now = {
-            name: project(name, now[name] + 2.5 * radius / iterations * np.sign(slopes[name])) for name in now
+    def __init__(
+        self,
+        frames: Pixels,
+        cameras: Collection[str],
+        epsilon: float,
+        iterations: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.iterations, self.rng = iterations, rng
+        self._frames, self._radius = frames, math.floor(255 * epsilon)
+        clean, radius = {name: frames[name].astype(np.float32) for name in cameras}, self._radius
+        self._bounds = {
+            name: ((each - radius).clip(min=0), (each + radius).clip(max=255)) for name, each in clean.items()
         }
-    return dict(frames) | {name: np.rint(each).astype(np.uint8) for name, each in now.items()}
+        self._move({name: each + rng.uniform(-radius, radius, each.shape) for name, each in clean.items()})
+
+    @property
+    def pixels(self) -> Pixels:
+        """Of the attacked cameras, in 0..1."""
+        return {name: each / 255 for name, each in self._now.items()}
+
+    def step(self, slopes: Pixels) -> None:
+        size = 2.5 * self._radius / self.iterations
+        self._move({name: each + size * np.sign(slopes[name]) for name, each in self._now.items()})
+
+    @property
+    def frames(self) -> Pixels:
+        return {**self._frames, **{name: np.rint(each).astype(np.uint8) for name, each in self._now.items()}}
+
+    def _move(self, to: Pixels) -> None:
+        self._now = {name: each.clip(*self._bounds[name]).astype(np.float32) for name, each in to.items()}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from vla_robust.core.rig import Rig, camera_kinds, select_cameras
 from vla_robust.core.scene import NO_SHIFT, CameraMove, SceneShift
 from vla_robust.core.seeding import keyed_rng
 from vla_robust.errors import InputError
-from vla_robust.faults.attacks import PGD, Gradient, Patch, Pixels, ascend
+from vla_robust.faults.attacks import PGD, Ascent, Patch, Pixels
 from vla_robust.faults.bump import Bump
 from vla_robust.faults.effects import Effect, Feed, Freeze
 from vla_robust.faults.schedules import Key, Schedule, Timeline
@@ -181,7 +181,7 @@ class FaultRun:
     """A fault in one episode. Step t is the observation before the t-th action, from 0.
 
     For each step call `wants_frames` and `shift` before the simulator makes the observation, `apply` if
-    it was rendered, and then `record_action`. Every replan must be rendered, and gets `attack` and `bias`.
+    it was rendered, and then `record_action`. Every replan must be rendered, and gets `ascent` and `bias`.
     """
 
     def __init__(self, fault: Fault, key: Key, timeline: Timeline | None):
@@ -234,11 +234,11 @@ class FaultRun:
     def attacks(self, step: int) -> bool:
         return bool(self._attacks and self.strength(step))
 
-    def attack(self, query: Pixels, step: int, gradient: Gradient) -> dict[str, np.ndarray]:
-        """Perturb a replan's frames to maximise the loss. Call it only at a step that it `attacks`."""
+    def ascent(self, query: Pixels, step: int) -> Ascent:
+        """Begin to perturb a replan's frames. Call it only at a step that it `attacks`."""
         first, cameras = self._attacks[0], [attack.camera for attack in self._attacks]
         epsilon, rng = first.epsilon * self.strength(step), keyed_rng(*self._key, "pgd", step)
-        return ascend(query, cameras, gradient, epsilon, first.iterations, rng)
+        return Ascent(query, cameras, epsilon, first.iterations, rng)
 
     def bias(self, step: int, action_dim: int, gripper: bool = True) -> np.ndarray | None:
         """What is added to each normalised action of a chunk. The signs are drawn once an episode."""

@@ -14,11 +14,16 @@ from vla_robust.policies.transfers import as_image
 BATCH = 8
 
 
-def harm(policy: Policy, attacked: Inputs, clean_chunks: Tensor, rng: np.random.Generator) -> Tensor:
-    """What every attack raises: one draw of the policy's training loss toward its clean chunks."""
-    count = len(clean_chunks)
-    time = policy.training_times(torch.from_numpy(rng.random(count, np.float32)))
-    return policy.cached_loss(policy.encode(*attacked), clean_chunks, policy.draw_noise(count, rng), time)
+def harm(policy: Policy, attacked: Inputs, clean_chunks: Tensor, *rngs: np.random.Generator) -> Tensor:
+    """What every attack raises: one draw of the policy's training loss toward its clean chunks.
+
+    Give one generator, or one for each sample.
+    """
+    count = len(clean_chunks) // len(rngs)
+    draws = np.concatenate([rng.random(count, np.float32) for rng in rngs])
+    noise = torch.cat([policy.draw_noise(count, rng) for rng in rngs])
+    time = policy.training_times(torch.from_numpy(draws))
+    return policy.cached_loss(policy.encode(*attacked), clean_chunks, noise, time)
 
 
 def paste(

@@ -11,7 +11,7 @@ from vla_robust.control import Controller
 from vla_robust.control.history import History
 from vla_robust.control.replan import distance, policy_inputs
 from vla_robust.envs.tabletop.config import TabletopConfig
-from vla_robust.evaluation.episodes.adversary import attacked
+from vla_robust.evaluation.episodes.adversary import Attack, run_attacks
 from vla_robust.faults import make_faults
 from vla_robust.faults.attacks import read_patch
 from vla_robust.policies import load_policy
@@ -33,7 +33,8 @@ def under(policy, fault, seen):
     with Controller(policy, 4) as controller, torch.inference_mode():
         controller.reset(0)
         seen = History(policy.history).complete(seen)
-        shown = attacked(controller, make_faults([fault])[0].start((0,), 4), seen, 0)
+        run = make_faults([fault])[0].start((0,), 4)
+        shown = Attack(controller, run, seen, 0).shown() if run.attacks(0) else seen
         controller.act(shown)
         return shown, controller.replan.chunk
 
@@ -53,6 +54,22 @@ def test_the_gradient_reaches_each_familys_pixels(family, seen, tmp_path):
     start, end = (under(policy, f"pgd_wrist:{iterations}", seen)[0] for iterations in (0, 1))
     assert (start.frames["wrist"] != end.frames["wrist"]).mean() > 0.5
     np.testing.assert_array_equal(end.frames["scene"], seen.frames["scene"])
+
+
+def test_an_attack_in_a_batch_is_its_own_whoever_shares_the_batch(pocket, tabletop):
+    scenes = [tabletop.reset("red_on_tray", state, 0).copy() for state in range(3)]
+
+    def wrist_frames(states, batch):
+        with Controller(pocket, 4) as controller:
+            controller.reset(0)
+            runs = {state: make_faults(["pgd:3"])[0].start((state,), 4) for state in states}
+            attacks = [Attack(controller, run, scenes[state], 0) for state, run in runs.items()]
+            run_attacks(attacks, batch)
+            return [attack.shown().frames["wrist"] for attack in attacks]
+
+    together = wrist_frames([0, 1, 2], 4)
+    np.testing.assert_array_equal(wrist_frames([1], 4)[0], together[1])
+    assert (wrist_frames([1], 1)[0] == together[1]).mean() > 0.99
 
 
 def test_an_optimised_patch_harms_more_than_a_random_one(pocket, seen):

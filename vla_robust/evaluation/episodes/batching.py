@@ -12,6 +12,7 @@ from torch import Tensor
 from vla_robust.control import Controller, Replan
 from vla_robust.control.controller import LATENCY
 from vla_robust.control.replan import batched_inputs
+from vla_robust.evaluation.episodes.adversary import Attack, run_attacks
 
 Known = dict[bytes, tuple[Tensor, float]]
 """The chunks that the episodes of one initial state have been given, with the seconds that each took."""
@@ -32,14 +33,18 @@ class _Question[Who]:
 
 
 class Batcher[Who]:
-    """Its length is the number of different replans that wait."""
+    """Its length is the number of different replans and attacks that wait."""
 
     def __init__(self, batch: int) -> None:
         self._batch = batch
         self._waiting: dict[bytes, list[_Question[Who]]] = {}
+        self._attacks: dict[Attack, Who] = {}
 
     def __len__(self) -> int:
-        return len(self._waiting)
+        return len(self._waiting) + len(self._attacks)
+
+    def attack(self, who: Who, attack: Attack) -> None:
+        self._attacks[attack] = who
 
     def ask(self, who: Who, controller: Controller, replan: Replan, known: Known) -> list[Who]:
         """Returns `who` if the replan has its chunk already."""
@@ -50,10 +55,15 @@ class Batcher[Who]:
         return []
 
     def sample(self) -> list[Who]:
-        """Give the oldest replans their chunks.
+        """Give the oldest replans their chunks. Attacks cost more, so they wait for a full batch if they can.
 
         A batch has one instruction, because the padding of a shorter one would change its chunk.
         """
+        if not self._waiting or len(self._attacks) >= self._batch:
+            kind = next(iter(self._attacks)).kind
+            attacks = [each for each in self._attacks if each.kind == kind][: self._batch]
+            run_attacks(attacks, self._batch)
+            return [self._attacks.pop(each) for each in attacks]
         firsts = {digest: each[0] for digest, each in self._waiting.items()}
         oldest = next(iter(firsts.values()))
         instruction = oldest.replan.observation.instruction

@@ -7,7 +7,7 @@ from vla_robust.control import Controller, Oracle, Replan
 from vla_robust.control.history import History
 from vla_robust.core.observation import Observation
 from vla_robust.core.scene import NO_SHIFT
-from vla_robust.evaluation.episodes.adversary import attacked, biasing
+from vla_robust.evaluation.episodes.adversary import Attack, biasing
 from vla_robust.evaluation.episodes.recorder import Recorder
 from vla_robust.evaluation.episodes.seat import Seat
 from vla_robust.evaluation.episodes.step_cache import Move
@@ -16,7 +16,7 @@ from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.faults import FaultRun
 from vla_robust.records.row import Row
 
-Episode = Generator[Replan | Future, None, Row]
+Episode = Generator[Replan | Attack | Future, None, Row]
 
 
 def play(
@@ -28,8 +28,8 @@ def play(
 ) -> Episode:
     """Returns the row, which is a function of the job and the seed, but for its timings.
 
-    It yields each answer that it awaits from a simulator in another process, and each replan whose chunk the
-    caller may supply from a batch. A caller that ignores the replans gets the plain episode. `tick` is
+    It yields each answer that it awaits from a simulator in another process, and each attack or replan that
+    the caller may compute in a batch. A caller that ignores those gets the plain episode. `tick` is
     called at every step.
     """
     task, initial_state = job.episode
@@ -46,7 +46,12 @@ def play(
             if controller.replans_next:
                 clean_frames = observation.frames if job.fault.shift == NO_SHIFT else None
                 oracle = Oracle(step == fault.onset, clean_frames)
-                query = attacked(controller, fault, unattacked.complete(seen), step)
+                query = unattacked.complete(seen)
+                if fault.attacks(step):
+                    attack = Attack(controller, fault, query, step)
+                    if shares_chunks:
+                        yield attack
+                    query = attack.shown()
                 if shares_chunks and (replan := controller.prepare(query, oracle)):
                     yield replan
                 with biasing(controller.policy, fault, step, env.spec.gripper):

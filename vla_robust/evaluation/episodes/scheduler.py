@@ -11,6 +11,7 @@ from itertools import count, groupby
 
 from vla_robust.control import Controller
 from vla_robust.errors import SimulatorError
+from vla_robust.evaluation.episodes.adversary import Attack
 from vla_robust.evaluation.episodes.batching import Batcher, Known
 from vla_robust.evaluation.episodes.episode import Episode, play
 from vla_robust.evaluation.episodes.seat import Seat
@@ -148,6 +149,8 @@ class Scheduler:
         else:
             if isinstance(request, Future):
                 request.add_done_callback(lambda _: self._ready.append(running))
+            elif isinstance(request, Attack):
+                self._batcher.attack(running, request)
             elif request.override != NO_OVERRIDE:  # A batch takes observations alone, so it samples its own.
                 self._ready.appendleft(running)
             else:
