@@ -1,11 +1,13 @@
 """`collect`, `fit` and `evaluate` on PushT and Meta-World, and `lerobot-eval` on the same seeds."""
 
+import shutil
+
 import numpy as np
 import pytest
 
 from benchmarks.environments import lerobot_episodes, our_episodes
 from tests.commands import read_rows, run_command, snapshot
-from tests.tiny_policies import TINY_ACT
+from tests.tiny_policies import TINY_ACT, edit_json
 from tests.tiny_policies.lerobot_commands import lerobot_train
 from vla_robust.envs.metaworld.config import MetaWorldConfig
 from vla_robust.envs.pusht.config import PushTConfig
@@ -41,13 +43,19 @@ def test_blackout_training_and_its_evaluation_run(trained):
 def test_lerobot_eval_takes_the_same_actions_from_the_same_seeds(trained, tmp_path):
     arguments, folder = trained
     env = MetaWorldConfig(["reach-v3"], max_steps=10) if arguments == METAWORLD else PushTConfig(max_steps=24)
-    ours, theirs = (run(folder / "act", env, 2, 1, tmp_path) for run in (our_episodes, lerobot_episodes))
+    policy = shutil.copytree(folder / "act", tmp_path / "act")
+    shape = {"shape": [3, env.image_size, env.image_size]}  # `lerobot-eval` has no smaller frames.
+    edit_json(
+        policy / "config.json", lambda config: config["input_features"]["observation.image"].update(shape)
+    )
+    ours, theirs = (run(policy, env, 2, 1, tmp_path) for run in (our_episodes, lerobot_episodes))
     assert [each.success for each in ours] == [each.success for each in theirs]
     assert not np.array_equal(ours[0].actions, ours[1].actions)
     for one, other in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(one.actions, other.actions, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_batches_and_shared_steps_change_no_row(trained, tmp_path):
     env, folder = trained
     given = [f"policy={folder}/act", *env, "env.max_steps=24", "episodes=2", "workers=0", "clips=0"]

@@ -25,3 +25,13 @@ def test_frames_are_rendered_on_the_policys_gpu_whatever_egl_calls_it(monkeypatc
 def test_the_driver_names_each_visible_gpu_and_no_other():
     indices = cuda_indices()
     assert indices and {*indices} - {None} == set(range(torch.cuda.device_count()))
+
+
+@pytest.mark.slow
+def test_the_renderer_is_named_in_a_process_that_imported_nothing_else():
+    import subprocess
+    import sys
+
+    from vla_robust.workflows.doctor.machine_checks import _RENDER
+
+    assert subprocess.check_output([sys.executable, "-c", _RENDER], text=True).strip() not in ("", "none")

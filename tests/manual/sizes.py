@@ -19,6 +19,7 @@ ON_LIBERO = r"(?:env=libero|preset=(?:\w*libero|blackout_freeze|content_removal|
 FURTHER_SETTINGS = {
     rf"\.(evaluate|fit|calibrate) .*{ON_LIBERO}": "env.tasks=[8] env.max_steps=17",
     rf"\.collect .*{ON_LIBERO}": "env.tasks=[8] episodes=1 env.image_size=64",
+    r"\.collect .*env=(pusht|metaworld)": "episodes=1 workers=0",
     r"recipe=pretrain": "early_step=1",
     r"recipe=patch_defence": "patch.iterations=1",
     r"\.evaluate -m .*env\.suite=": "env.suite=libero_object,libero_10 seed=0",

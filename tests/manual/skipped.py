@@ -21,6 +21,11 @@ NOT_RUN = {
     r"benchmarks/anchor\.py": "See test_anchors_benchmark_makes_its_runs_and_tables.",
     r"benchmarks\.camera_health": "See test_the_camera_benchmark_reads_videos_and_counts_every_kind.",
     r"benchmarks/dart\.py": "See test_darts_benchmark_agrees_with_evaluate.",
+    r"policy=ws://|policies=.*pi0\.yaml|# pi0\.yaml|# droid\.yaml": (
+        "A server. See test_a_served_policy_does_the_task_as_it_does_here."
+    ),
+    r"env=aloha": "Download: gym-aloha. See test_it_is_evaluated_by_name_and_what_it_lacks_is_missing.",
+    r"benchmarks/environments\.py": "See test_lerobot_eval_takes_the_same_actions_from_the_same_seeds.",
     r"benchmarks/evaluation\.py": "See test_lerobot_eval_takes_the_same_actions_in_the_benchmark.",
     r"benchmarks/memory\.py": "See test_the_memory_benchmark_sees_the_rows_and_the_worker.",
     r"benchmarks/merge\.py": "See test_the_merge_benchmark_agrees_with_the_plain_rule.",

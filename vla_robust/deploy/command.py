@@ -53,7 +53,8 @@ def rollout_command(
         height, width, _ = next(iter(robot.frame_shapes.values()))
         words += [f"--policy.device={device}"] if device else []
         sizes = [f"--env.observation_height={height}", f"--env.observation_width={width}"]
-        return ["lerobot-eval", *words, "--eval.batch_size=1", *sizes]
+        resizable = "observation.images.image" in robot.cameras.values()  # LIBERO is, and PushT is not.
+        return ["lerobot-eval", *words, "--eval.batch_size=1", *(sizes if resizable else [])]
     words += [f"--device={device}"] if device else []
     words += [] if task is None else [f"--task={task}"]
     if robot:

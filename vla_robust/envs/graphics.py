@@ -37,8 +37,14 @@ def open_renderer(model: "mujoco.MjModel", size: int, max_geom: int = 1000) -> "
 
 def renderer_name() -> str:
     """The OpenGL renderer that frames come from. It is "none" while no render context is current."""
-    gl = sys.modules.get("OpenGL.GL")  # An environment that never imported it does not need it installed.
-    return ((gl and gl.glGetString(gl.GL_RENDERER)) or b"none").decode()
+    # Without a backend of MuJoCo's there is no context, and OpenGL need not be installed.
+    if sys.modules.keys().isdisjoint(("OpenGL", "mujoco.glfw")):
+        return "none"
+    with suppress(ImportError, AttributeError):
+        from OpenGL import GL
+
+        return (GL.glGetString(GL.GL_RENDERER) or b"none").decode()
+    return "none"
 
 
 def render_gpu(device: "str | torch.device" = "cpu") -> int | None:

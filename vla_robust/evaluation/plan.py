@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,6 +83,8 @@ class RunPlan:
     executed_steps: int
     device: str
     settings: EvaluationSettings
+    servers: Mapping[str, PolicyInfo] = field(default_factory=dict, kw_only=True)
+    """By their sources, which `with_servers` has asked."""
 
     @property
     def methods(self) -> list[Method]:
@@ -171,7 +173,8 @@ class RunPlan:
 
     def admit(self, source: PolicySource, cameras: Mapping[str, str] | None) -> PolicyInfo:
         """Describe a policy, and refuse it if it cannot run under this plan."""
-        info = check_robot(describe_policy(source, cameras), self.spec, cameras)
+        served = self.servers.get(str(source))
+        info = served or check_robot(describe_policy(source, cameras), self.spec, cameras)
         self.check_policy(info)
         return info
 

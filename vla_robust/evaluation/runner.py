@@ -20,6 +20,7 @@ from vla_robust.evaluation.identity import cache_path, run_code, running
 from vla_robust.evaluation.plan import Job, PolicySource, RunPlan
 from vla_robust.evaluation.preparation import equipped, prepare_methods, prepare_patches
 from vla_robust.evaluation.references import References
+from vla_robust.evaluation.servers import server_records, with_servers
 from vla_robust.evaluation.workers.placement import (
     Demand,
     default_simulators,
@@ -62,6 +63,7 @@ def evaluate(
     folder `or_beside` it: a new one, or one that holds a part and is numbered or matches the pattern `kin`.
     All of the connected `ranks` call it and share the episodes. Only rank 0 gets a summary.
     """
+    plan = with_servers(plan, sources, output, or_beside, ranks)
     with ExitStack() as held:
         with ranks.together():
             policies = {label: plan.admit(source, cameras) for label, source in sources.items()}
@@ -117,8 +119,9 @@ def evaluate(
                 _store_all(rows, store if ranks.leads else None, len(missing), ranks)
             if lost := [line for lines in ranks.gather(pool.lost) for line in lines]:
                 raise SimulatorError(
-                    "The simulator failed these episodes at every attempt, so the run is unfinished. What "
-                    f"ran is stored in {output}; repeat the command to try the rest.\n" + "\n".join(lost)
+                    "The simulator or server failed these episodes at every attempt, so the run is "
+                    f"unfinished. What ran is stored in {output}; repeat the command to try the rest.\n"
+                    + "\n".join(lost)
                 )
         return Evaluated(output, write_report([output], output) if ranks.leads else {})
 
@@ -246,4 +249,5 @@ def _manifest(
         "training": training,
         "versions": library_versions(),
         "renderer": NOT_STARTED,
+        **server_records(plan),
     }

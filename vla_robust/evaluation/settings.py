@@ -25,6 +25,7 @@ class EvaluationSettings:
     reference: the policy whose clean rollouts place the random onsets. None means the first one.
     calibration: the output of `calibrate`. None calibrates if a method needs it, once.
     weak_policy: an early checkpoint of the policy, for BID. None takes the one that ships with it.
+    server: a YAML file that says what a policy at ws://HOST:PORT is sent.
     precision: "stored" keeps each weight as it was saved, "fp32" widens all, "bf16" uses autocast.
     device: None takes the CUDA devices if there are any. Workers spread over "cuda", and not over "cuda:1".
     workers: processes that each hold the policy; 0 keeps it in this one. None suits the policy and machine.
@@ -61,6 +62,7 @@ class EvaluationSettings:
     clips: int = 2
     batch: int | None = None
     compile: bool = False
+    server: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
