@@ -1,5 +1,6 @@
 """Which entries of an action are relative or absolute commands: enough to hold the robot still."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
@@ -7,6 +8,9 @@ from typing import Self
 import numpy as np
 
 from vla_robust.errors import InputError
+
+GRIPPER = re.compile("grip|finger|thumb|hand|jaw|claw|pinch", re.IGNORECASE)
+"""Finds a gripper's entries by their names."""
 
 
 @dataclass(frozen=True)

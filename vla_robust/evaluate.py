@@ -1,6 +1,7 @@
-"""Evaluate policies and methods in closed loop under camera faults, and write a report.
+"""Evaluate policies and methods under camera faults, in a simulator or on a recording.
 
 python -m vla_robust.evaluate faults=[clean,fog,freeze_wrist] episodes=100
+python -m vla_robust.evaluate policy=DIR data=DIR
 
 Under torchrun or srun, the ranks share the episodes.
 """
@@ -9,8 +10,9 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
-from vla_robust.cli.launch import launch
+from vla_robust.cli.launch import launch, was_set
 from vla_robust.cli.sweeps import check_sweep_has_one_rank, in_sweep
 from vla_robust.errors import InputError
 from vla_robust.workflows.output import Output
@@ -21,14 +23,19 @@ def main(config: EvaluateConfig) -> None:
     if config.policy is not None and config.policies is not None:
         raise InputError(f"Both policy={config.policy} and policies={config.policies} are set. Keep one.")
     config.check_logger()
+    config.check_source(was_set("env"), config.frames)
     from vla_robust.core.ranks import find_ranks
     from vla_robust.evaluation.growth import as_first_labelled
+    from vla_robust.evaluation.offline.run import evaluate_recording
     from vla_robust.evaluation.plan import label_policies, make_plan
     from vla_robust.evaluation.runner import evaluate
     from vla_robust.workflows.tracking import end_with_report
 
     policies = label_policies([config.policy] if config.policies is None else config.policies)
-    run_plan = make_plan(config.env, config.methods, config.faults, config)
+    if config.data is None:
+        run = partial(evaluate, make_plan(config.env, config.methods, config.faults, config))
+    else:
+        run = partial(evaluate_recording, config, config.methods, config.faults, config)
     wanted = Output.of(config, "evaluate", in_sweep())
     policies = as_first_labelled(policies, wanted.path)
     kin = "" if wanted.in_sweep else "evaluate-*"  # Each job of a sweep keeps a folder of its own.
@@ -36,8 +43,8 @@ def main(config: EvaluateConfig) -> None:
     check_sweep_has_one_rank()
     # The ranks exchange only a few objects, so they need no GPU to connect.
     with _ending_on_sigterm(), ranks.connected("cpu"):
-        output, summary = evaluate(
-            run_plan, policies, wanted.path, config.cameras, ranks, or_beside=wanted.automatic, kin=kin
+        output, summary = run(
+            policies, wanted.path, config.cameras, ranks, or_beside=wanted.automatic, kin=kin
         )
     if ranks.leads:
         end_with_report(config, summary, output)

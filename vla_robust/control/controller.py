@@ -160,6 +160,14 @@ class Controller:
         self.sent = action.copy()
         return action
 
+    def skip_to(self, index: int) -> None:
+        """For a replay that leaves replans out: the next has this index, and so its noise, and no leftover.
+
+        A replan that was only prepared is dropped. The caller gives each observation its `earlier`.
+        """
+        self._replans, self.replan, self._prepared = index, None, None
+        self._queue.clear()
+
     def close(self) -> None:
         """End the episode, and leave the policy as it was found."""
         try:

@@ -120,6 +120,11 @@ def check_leftover(method: Method, policy: "Policy | PolicyInfo", executed_steps
         )
 
 
+def is_alarm(name: str) -> bool:
+    """Whether a trace of this name tells that a method has noticed a fault."""
+    return name.endswith(("_alarm", "_open"))
+
+
 def all_batchable(methods: Iterable[Method]) -> bool:
     """`batchable` is not inherited, since a subclass may change what its parent left alone."""
     return all(vars(type(method)).get("batchable", False) for method in methods)

@@ -33,7 +33,7 @@ class Episode:
         return hashlib.sha256(self.states.tobytes() + self.actions.tobytes()).hexdigest()[:16]
 
     def observations(
-        self, cameras: Mapping[str, str], steps: slice = slice(None), history: int = 1
+        self, cameras: Mapping[str, str], steps: slice | list[int] = slice(None), history: int = 1
     ) -> Iterator[Observation]:
         """Yield those of `steps`, decoding lazily. `cameras` maps camera names to the dataset's keys.
 

@@ -1,7 +1,7 @@
 """A LeRobot v3 dataset as every command reads it: validated once, and in one form whoever wrote it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -107,6 +107,13 @@ class DatasetSource:
             kind = Videos if self._features[key]["dtype"] == "video" else Images
             self._cameras[key] = kind(self.meta, self.rows, key)
         return self._cameras[key]
+
+    def check_episodes(self, numbers: Iterable[int]) -> None:
+        if missing := [number for number in numbers if number not in self.episodes]:
+            raise InputError(
+                f"The dataset {self} has no episode {missing[0]}. Its {len(self.episodes)} episodes are "
+                f"numbered from {min(self.episodes)} to {max(self.episodes)}."
+            )
 
     def episode(self, number: int) -> Episode:
         rows, span = self.rows, self.episodes[number]

@@ -1,6 +1,5 @@
 """The bounds on a real arm's commands and readings, in the robot's units."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Literal, Self
@@ -9,9 +8,8 @@ import numpy as np
 from pydantic import ConfigDict, Field, NonNegativeInt
 from pydantic.dataclasses import dataclass
 
-from vla_robust.actuation import Actuation
+from vla_robust.actuation import GRIPPER, Actuation
 
-GRIPPER = re.compile("grip|finger|thumb|hand|jaw|claw|pinch", re.IGNORECASE)
 """The names of joints that are meant to be stopped by what they hold."""
 WIDEST_MARGIN = 0.5
 """The most that a command may leave its recorded range by default, as a share of that range."""

@@ -19,18 +19,18 @@ from vla_robust.core.files import (
     write_json,
 )
 from vla_robust.errors import InputError, some
-from vla_robust.evaluation.plan import RunPlan
+from vla_robust.evaluation.plan import Plan
 from vla_robust.evaluation.preparation import discard_unused
 from vla_robust.records.row import Key, row_key
-from vla_robust.records.runs import load_run, read_manifest
+from vla_robust.records.runs import OFFLINE, load_run, read_manifest
 
 AXES = ("policies", "methods", "faults")
-_RENEWED = ("settings", "code", "sources", "oracles", "labels", "training")
+_RENEWED = ("settings", "code", "sources", "oracles", "labels", "training", "recording", "notes")
 """The entries of a manifest that describe the latest command. The others record what has run."""
 
 
 @contextmanager
-def claim_growing(output: Path, wanted: Manifest, plan: RunPlan) -> Iterator[dict[str, Any]]:
+def claim_growing(output: Path, wanted: Manifest, plan: Plan) -> Iterator[dict[str, Any]]:
     """As `claim`, but the stored run may be a part of the `wanted` one, which it then becomes."""
     wanted = json.loads(json.dumps(wanted))
     with claim(output, _stored(output) or wanted) as stored:
@@ -46,7 +46,7 @@ def claim_growing(output: Path, wanted: Manifest, plan: RunPlan) -> Iterator[dic
         yield grown
 
 
-def folder_to_grow(first: Path, manifest_in: Callable[[Path], Manifest], plan: RunPlan, kin: str) -> Path:
+def folder_to_grow(first: Path, manifest_in: Callable[[Path], Manifest], plan: Plan, kin: str) -> Path:
     """For a folder that the user did not name: that of this run, else of its largest part, else a new one.
 
     Beside `first` and its numbered successors, it considers the folders that match the pattern `kin`.
@@ -89,7 +89,7 @@ def as_first_labelled[T](sources: Mapping[str, T], output: Path) -> dict[str, T]
 def _stored(folder: Path) -> dict[str, Any] | None:
     """The manifest as it was written, if it is an evaluation's that this release reads."""
     try:
-        read_manifest(folder, ["evaluate"])
+        read_manifest(folder, ["evaluate", OFFLINE])
     except InputError:
         return None
     return read_json(folder / MANIFEST)
@@ -99,7 +99,7 @@ def _keys(folder: Path) -> list[Key]:
     return [row_key(row) for row in load_run(folder).rows]
 
 
-def _obstacles(stored: Manifest, wanted: Manifest, plan: RunPlan, keys: Collection[Key]) -> list[str]:
+def _obstacles(stored: Manifest, wanted: Manifest, plan: Plan, keys: Collection[Key]) -> list[str]:
     """Why the rows with these keys are not rows of `wanted`, in words. What has no row yet may change."""
     used = {axis: dict.fromkeys(key[place] for key in keys) for place, axis in enumerate(AXES)}
     lost = [
@@ -107,7 +107,7 @@ def _obstacles(stored: Manifest, wanted: Manifest, plan: RunPlan, keys: Collecti
         for axis in AXES
         if (missing := [label for label in used[axis] if label not in wanted["settings"][axis]])
     ]
-    if {key[3:] for key in keys} - {(task.name, state) for task, state in plan.episodes}:
+    if {key[3:] for key in keys} - plan.episode_keys:
         there, here = (each["settings"]["episodes"] for each in (stored, wanted))
         lost.append(f"some of its {there} episodes are not among this command's {here}")
     used = {axis: {label: None for label in used[axis] if label in wanted["settings"][axis]} for axis in AXES}
@@ -135,7 +135,7 @@ def _basis(manifest: Manifest, used: Mapping[str, Collection[str]], read: Mappin
             read["reference"] if part == "policies.(reference)" else axis not in used or label in used[axis]
         )
 
-    settings = relevant(manifest["settings"]) | {"episodes": None, "baseline": None}
+    settings = relevant(manifest["settings"]) | dict.fromkeys(("episodes", "data_episodes", "baseline"))
     for axis in AXES:
         settings[axis] = {label: value for label, value in settings[axis].items() if label in used[axis]}
     settings["policies"] = {label: relevant(policy) for label, policy in settings["policies"].items()}

@@ -1,17 +1,19 @@
 """The code that an evaluation's rows depend on, by part."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from vla_robust.callbacks.stacks import Stack
 from vla_robust.core.files import FILE, MANIFEST, cache_folder, write_json
 from vla_robust.core.fingerprint import identify, in_use
 from vla_robust.core.seeding import keyed_seed
 from vla_robust.core.sources import Code, own_code, versions
 from vla_robust.envs.base import environment_code
 from vla_robust.evaluation.plan import RunPlan
+from vla_robust.faults import Fault
 from vla_robust.policies import PolicyInfo
 from vla_robust.policies.adapters.remote.info import ServerInfo
 from vla_robust.policies.families import family_class
@@ -20,18 +22,28 @@ from vla_robust.policies.families import family_class
 def episode_code(plan: RunPlan, policies: Mapping[str, PolicyInfo]) -> dict[str, Code]:
     """That of a clean episode with no method."""
     shared = own_code("evaluation.runner", without=["faults"]) | versions("lerobot", "mujoco")
-    saved = {label: info for label, info in policies.items() if not isinstance(info, ServerInfo)}
-    parts = {f"policies.{label}": identify(family_class(info.family)) for label, info in saved.items()}
-    return {"evaluation": shared} | _beyond(shared, parts | {"env": environment_code(plan.env)})
+    return parts_code(shared, policies) | _beyond(shared, {"env": environment_code(plan.env)})
 
 
 def run_code(plan: RunPlan, policies: Mapping[str, PolicyInfo]) -> dict[str, Code]:
-    code, parts = episode_code(plan, policies), {}
-    for label, stack in plan.stacks.items():
+    code = episode_code(plan, policies)
+    return code | parts_code(code["evaluation"], {}, plan.stacks.items(), plan.faults)
+
+
+def parts_code(
+    shared: Code,
+    policies: Mapping[str, PolicyInfo],
+    stacks: Iterable[tuple[str, Stack]] = (),
+    faults: Iterable[Fault] = (),
+) -> dict[str, Code]:
+    """`shared` is what all rows depend on. Each policy, method and fault lists only what it adds."""
+    saved = {label: info for label, info in policies.items() if not isinstance(info, ServerInfo)}
+    parts = {f"policies.{label}": identify(family_class(info.family)) for label, info in saved.items()}
+    for label, stack in stacks:
         statistics = [kind for method in stack for kind in method.needs_statistics()]
         parts[f"methods.{label}"] = identify(*stack, *statistics)
-    parts |= {f"faults.{fault.label}": identify(type(fault), *fault.effects) for fault in plan.faults}
-    return code | _beyond(code["evaluation"], parts)
+    parts |= {f"faults.{fault.label}": identify(type(fault), *fault.effects) for fault in faults}
+    return {"evaluation": shared} | _beyond(shared, parts)
 
 
 def cache_path(kind: str, plan: RunPlan, policy: PolicyInfo, *more: Any) -> Path:

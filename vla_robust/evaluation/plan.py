@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -21,7 +21,7 @@ from vla_robust.core.scene import NO_SHIFT
 from vla_robust.envs.base import EnvConfig, EnvSpec, Task
 from vla_robust.errors import InputError
 from vla_robust.evaluation.needs import check_capabilities, check_environment
-from vla_robust.evaluation.settings import EvaluationSettings
+from vla_robust.evaluation.settings import DEFAULT_FAULTS, EvaluationSettings
 from vla_robust.faults import Fault, FaultEntry, FaultRun, make_faults
 from vla_robust.policies import PolicyInfo, check_compatible, describe_policy
 from vla_robust.policies.cameras import match_rig
@@ -71,6 +71,20 @@ class Job:
         )
 
 
+class Plan(Protocol):
+    """What a run in a simulator and a run on a recording have in common."""
+
+    @property
+    def stacks(self) -> Mapping[str, Stack]: ...
+    @property
+    def faults(self) -> Sequence[Fault]: ...
+    @property
+    def settings(self) -> EvaluationSettings: ...
+    @property
+    def episode_keys(self) -> set[tuple[str, int]]:
+        """Each episode's task and number, as its rows have them."""
+
+
 @dataclass(frozen=True)
 class RunPlan:
     """A run without its policies, which may still have to be trained."""
@@ -89,6 +103,10 @@ class RunPlan:
     @property
     def methods(self) -> list[Method]:
         return [method for stack in self.stacks.values() for method in stack]
+
+    @property
+    def episode_keys(self) -> set[tuple[str, int]]:
+        return {(task.name, state) for task, state in self.episodes}
 
     @property
     def batch(self) -> int:
@@ -232,10 +250,10 @@ def choose_device(device: str | None) -> str:
 def make_plan(
     env: EnvConfig,
     methods: Iterable[MethodEntry] | Mapping[str, MethodEntry],
-    faults: Iterable[FaultEntry],
+    faults: Iterable[FaultEntry] | None,
     settings: EvaluationSettings,
 ) -> RunPlan:
-    spec = env.describe()
+    spec, faults = env.describe(), DEFAULT_FAULTS if faults is None else faults
     plan = RunPlan(
         env=env,
         spec=spec,

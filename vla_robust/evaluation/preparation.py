@@ -17,7 +17,7 @@ from vla_robust.core.seeding import keyed_seed
 from vla_robust.errors import InputError
 from vla_robust.evaluation.episodes.episode_runner import EpisodeRunner
 from vla_robust.evaluation.identity import cache_path
-from vla_robust.evaluation.plan import Job, RunPlan
+from vla_robust.evaluation.plan import Job, Plan, RunPlan
 from vla_robust.evaluation.workers.pool import Pool
 from vla_robust.faults import Fault
 from vla_robust.faults.attacks import read_patch, write_patch
@@ -43,8 +43,8 @@ def prepare_methods(
         return
     paths = {}
     for label, job in {job.labels[0]: job for job in jobs}.items():
-        path, kept = None, _calibration_file(output, label)
-        held = _header(kept)["figures"] if kept.exists() else {}
+        path, kept = None, calibration_file(output, label)
+        held = calibration_header(kept)["figures"] if kept.exists() else {}
         if any(kind.name not in held for kind in plan.statistics):
             path = paths[label] = calibration_path(plan, job.policy, platform)
         elif plan.statistics:
@@ -63,18 +63,22 @@ def prepare_methods(
             manifest["calibrations"][label] = described
             print(f"{label}: {describe_calibration(described)}", flush=True)
     for label, path in paths.items():
-        kept = _calibration_file(output, label)
-        _write_statistics(kept, dict.fromkeys(_header(path)["figures"], path) | _statistics_in(kept))
+        add_statistics(calibration_file(output, label), path)
 
 
-def discard_unused(plan: RunPlan, keys: Collection[Key], manifest: dict[str, Any], output: Path) -> None:
+def add_statistics(kept: Path, source: Path) -> None:
+    """Give the run's calibration those of `source` that it lacks."""
+    _write_statistics(kept, _statistics_in(source) | _statistics_in(kept))
+
+
+def discard_unused(plan: Plan, keys: Collection[Key], manifest: dict[str, Any], output: Path) -> None:
     """Delete the patches and statistics that no row has used. Their labels may now stand for others."""
     policies, methods, faults = ({key[place] for key in keys} for place in range(3))
     used = [kind.name for kind in needed_statistics(each for label in methods for each in plan.stacks[label])]
-    kept = {_patch_path(output, policy, fault) for policy in policies for fault in faults}
+    kept = {patch_path(output, policy, fault) for policy in policies for fault in faults}
     described = manifest.pop("calibrations", {})
     for label in policies if used else ():
-        kept.add(file := _calibration_file(output, label))
+        kept.add(file := calibration_file(output, label))
         held = _statistics_in(file)
         if plan.settings.calibration is None and held.keys() > set(used):
             _write_statistics(file, held := {name: file for name in held if name in used})
@@ -88,7 +92,7 @@ def discard_unused(plan: RunPlan, keys: Collection[Key], manifest: dict[str, Any
             file.unlink()
 
 
-def _header(calibration: Path) -> dict[str, Any]:
+def calibration_header(calibration: Path) -> dict[str, Any]:
     try:
         with safe_open(calibration, "pt") as file:
             return json.loads((file.metadata() or {})["vla_robust"])
@@ -99,13 +103,17 @@ def _header(calibration: Path) -> dict[str, Any]:
 
 
 def _statistics_in(calibration: Path) -> dict[str, Path]:
-    return dict.fromkeys(_header(calibration)["figures"], calibration) if calibration.exists() else {}
+    return (
+        dict.fromkeys(calibration_header(calibration)["figures"], calibration) if calibration.exists() else {}
+    )
 
 
 def _write_statistics(calibration: Path, sources: Mapping[str, Path]) -> None:
     """Each statistic comes from the file that `sources` gives for it. None depends on the others."""
-    header = _header(next(iter(sources.values())))
-    header["figures"] = {name: _header(source)["figures"][name] for name, source in sources.items()}
+    header = calibration_header(next(iter(sources.values())))
+    header["figures"] = {
+        name: calibration_header(source)["figures"][name] for name, source in sources.items()
+    }
     tensors = {
         key: tensor
         for source in set(sources.values())
@@ -141,16 +149,16 @@ def equipped(plan: RunPlan, jobs: Sequence[Job], output: Path) -> Iterator[Job]:
             if (file := _patch_file(job, output)) not in faults:
                 faults[file] = job.fault.with_patch(read_patch(file))
             job = replace(job, fault=faults[file])
-        yield replace(job, calibration=_calibration_file(output, job.labels[0])) if calibrated else job
+        yield replace(job, calibration=calibration_file(output, job.labels[0])) if calibrated else job
 
 
-def _calibration_file(output: Path, label: str) -> Path:
+def calibration_file(output: Path, label: str) -> Path:
     return output / "calibrations" / f"{keyed_seed(label):x}.safetensors"
 
 
 def _patch_file(job: Job, output: Path) -> Path:
-    return _patch_path(output, job.labels[0], job.fault.label)
+    return patch_path(output, job.labels[0], job.fault.label)
 
 
-def _patch_path(output: Path, policy: str, fault: str) -> Path:
+def patch_path(output: Path, policy: str, fault: str) -> Path:
     return output / "patches" / f"{keyed_seed(policy, fault):x}.png"

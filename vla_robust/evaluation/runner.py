@@ -85,7 +85,7 @@ def evaluate(
         with ranks.together():
             manifest = manifest_in(output)
             plan = plan.with_batch(policies.values(), output)
-        _require_one_run(ranks, manifest | {"settings": {"output": asked, **manifest["settings"]}})
+        require_one_run(ranks, manifest | {"settings": {"output": asked, **manifest["settings"]}})
         jobs = list(_jobs(plan, policies, weak, output))
         with ranks.together():
             if ranks.leads:
@@ -126,7 +126,7 @@ def evaluate(
         return Evaluated(output, write_report([output], output) if ranks.leads else {})
 
 
-def _require_one_run(ranks: Ranks, manifest: dict[str, Any]) -> None:
+def require_one_run(ranks: Ranks, manifest: dict[str, Any]) -> None:
     code = {
         part: {name: value for name, value in entries.items() if not value.startswith(UNREADABLE)}
         for part, entries in manifest["code"].items()

@@ -1,6 +1,7 @@
 """The settings of an evaluation and of a calibration. Importing them loads no torch and no simulator."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from vla_robust.cameras.restoration.settings import RestoreSettings
 from vla_robust.core.numbers import check_integers, flag
@@ -39,6 +40,7 @@ class EvaluationSettings:
         It changes the last bits of a chunk.
     timeout: seconds without a step after which a worker or simulator counts as hung.
     clips: how many episodes of each policy, method and fault to save as video.
+    frames: on a recording, at how many replans of each episode the actions are compared. None means 10.
     labels: what the report calls a policy, method or fault, by its name in the rows.
     """
 
@@ -64,6 +66,7 @@ class EvaluationSettings:
     compile: bool = False
     server: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    frames: int | None = None
 
     def __post_init__(self) -> None:
         check_integers(
@@ -75,6 +78,7 @@ class EvaluationSettings:
             simulators=(0, MOST_WORKERS),
             threads=(1, MOST_WORKERS),
             batch=(1, MOST_WORKERS),
+            frames=(1, 10**9),
             clips=(0, MOST_EPISODES),
         )
         if not isinstance(self.thresholds, Thresholds):
@@ -83,6 +87,36 @@ class EvaluationSettings:
         flag("compile", self.compile)
         if not self.timeout > 0:
             raise InputError(f"timeout={self.timeout} must be above zero. It is in seconds.")
+
+    def check_for_recording(self) -> None:
+        for name in ("first_state", "reference", "thresholds", "simulators"):
+            if getattr(self, name) != getattr(EvaluationSettings(), name):
+                raise InputError(f"{name} is a setting of simulated episodes. With `data`, leave it out.")
+
+
+@dataclass
+class RecordingSettings:
+    """A recording to evaluate on. All but `data_episodes` are as in `TrainingSettings`."""
+
+    data: str | None = None
+    data_cameras: dict[str, str] | None = None
+    data_keys: dict[str, Any] | None = None
+    data_fps: float | None = None
+    data_episodes: list[int] | None = None
+    """The numbers of the episodes to evaluate, such as those that the policy was not trained on."""
+
+    def check_source(self, env_is_chosen: bool, frames: int | None) -> None:
+        if self.data is not None and env_is_chosen:
+            raise InputError(
+                f"Both data={self.data} and env are set. Keep `data` to replay that recording, or `env` to "
+                "run the simulator."
+            )
+        given = {each.name: getattr(self, each.name) for each in fields(RecordingSettings)} | {
+            "frames": frames
+        }
+        for name, value in given.items():
+            if self.data is None and value is not None:
+                raise InputError(f"{name} is a setting of a recording. Give `data` too, or leave it out.")
 
 
 @dataclass

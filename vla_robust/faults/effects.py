@@ -22,11 +22,15 @@ class Feed:
 
     timeline: Timeline
     kept: dict[int, np.ndarray]
+    recall: Callable[[int], np.ndarray] | None = None
+    """Gives the frame of any step, if the frames are a recording's."""
 
     def rng(self, *purpose: int | str) -> np.random.Generator:
         return keyed_rng(*self.timeline.key, *purpose)
 
     def frame_of(self, step: int) -> np.ndarray:
+        if step not in self.kept and self.recall:
+            return self.recall(step)
         if step not in self.kept:
             raise RuntimeError(f"The fault needs the frame of step {step}, which was not passed to `apply`.")
         return self.kept[step]

@@ -1,7 +1,8 @@
 """A fault's definition, and its state in one episode."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -230,6 +231,24 @@ class FaultRun:
                 if shown[name] is not clean:
                     shown[name] = np.rint((1 - strength) * clean + strength * shown[name]).astype(np.uint8)
         return shown
+
+    def replay(self, recorded: Callable[[int], Frames], step: int) -> Frames:
+        """As `apply`, where the frames of any step can be read again, so that steps may be left out."""
+
+        def entering(place: int, step: int) -> np.ndarray:
+            camera = self._feeds[place][0].camera
+            frame = recorded(step)[camera]
+            for effect, feed in self._feeds[:place]:
+                if effect.camera == camera and feed.timeline.began(step) is not None:
+                    frame = effect.show(frame, step, feed)
+            return frame
+
+        frames = recorded(step)
+        if self._fault.targets:
+            self._use(self._fault.on(frames))
+        for place, (_, feed) in enumerate(self._feeds):
+            feed.kept, feed.recall = {}, partial(entering, place)
+        return self.apply(frames, step)
 
     def attacks(self, step: int) -> bool:
         return bool(self._attacks and self.strength(step))

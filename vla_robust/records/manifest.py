@@ -70,6 +70,29 @@ class _Evaluation(Header):
     calibrations: NotRequired[dict[str, _Calibration]]
 
 
+class _OfflineSettings(_Settings):
+    env: _Env
+    methods: dict[str, list[_Object]]
+    policies: dict[str, _Policy]
+    executed_steps: int
+    frames: int
+    precision: str
+    device: str
+
+
+class _Offline(Header):
+    settings: _OfflineSettings
+    sources: _Object
+    recording: _Object
+    versions: _Object
+    renderer: str
+    oracles: list[str]
+    labels: dict[str, str]
+    training: dict[str, Training | None]
+    notes: list[str]
+    calibrations: NotRequired[dict[str, _Calibration]]
+
+
 class _TrialSettings(_Settings):
     env: _Object
     policies: _Object
@@ -96,6 +119,7 @@ class _Trials(Header):
 HEADER = TypeAdapter(Header)
 MANIFESTS: dict[str, TypeAdapter[Any]] = {
     "evaluate": TypeAdapter(_Evaluation),
+    "offline": TypeAdapter(_Offline),
     "trials": TypeAdapter(_Trials),
 }
 

@@ -75,9 +75,52 @@ class Row(RowKey):
     notes: NotRequired[str]
 
 
+class Alarm(TypedDict):
+    false: bool
+    """Whether it was raised with no fault present."""
+    delay: int | None
+    """The steps from the onset to the first one after it."""
+
+
+class Worst(TypedDict):
+    step: int
+    action_shift: float
+
+
+class Reference(TypedDict):
+    """The unchanged policy in the same episode."""
+
+    action_error: float
+    constant_error: float
+    steps: list[int]
+    camera_shifts: dict[str, list[float]]
+
+
+class OfflineRow(RowKey):
+    """A recorded episode that was replayed. docs/offline.md explains each key to users."""
+
+    seed: int
+    steps: int
+    frames: int
+    onset: int | None
+    fault_began: bool | None
+    schedule_key: str
+    state_hash: str
+    action_shift: float | None
+    action_error: float | None
+    sampling_spread: float
+    gripper_flips: float | None
+    held: float | None
+    alarms: dict[str, Alarm]
+    worst: Worst | None
+    reference: Reference
+    traces: NotRequired[dict[str, list[float | None]]]
+
+
 KEY = tuple(RowKey.__annotations__)
 Key = tuple[str, str, str, str, int]
-_ROW = TypeAdapter(Row)
+_ROWS: dict[str, TypeAdapter[Any]] = {"offline": TypeAdapter(OfflineRow)}
+_ROWS |= dict.fromkeys(("evaluate", "trials"), TypeAdapter(Row))
 
 
 def row_key(row: RowKey) -> Key:
@@ -90,13 +133,14 @@ def pick(row: Mapping[str, Any], *names: str) -> dict[str, Any]:
 
 def same_outcome(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     """Whether two rows of one episode agree. Timings and clips may differ."""
-    names = ("state_hash", "success", "progress", "steps", "onset", "indicators")
-    return first is second or all(first[name] == second[name] for name in names)
+    names = ("state_hash", "success", "progress", "steps", "onset", "indicators", "action_shift")
+    return first is second or all(first.get(name) == second.get(name) for name in names)
 
 
-def check_row(row: Any, settings: Mapping[str, Any], real: bool) -> None:
-    """Raise a ValueError unless `row` can belong to a run whose manifest has these `settings`."""
-    _ROW.validate_python(row, strict=True)
+def check_row(row: Any, manifest: Mapping[str, Any]) -> None:
+    """Raise a ValueError unless `row` can belong to the run with this manifest."""
+    settings, real = manifest["settings"], manifest["kind"] == "trials"
+    _ROWS[manifest["kind"]].validate_python(row, strict=True)
     for name in ("trial", "placement", "subgoals", "notes") if real else ("steps",):
         if row.get(name) is None:
             raise ValueError(f"{name!r} is missing")
@@ -108,7 +152,7 @@ def check_row(row: Any, settings: Mapping[str, Any], real: bool) -> None:
     ):
         if row[name] not in listed:
             raise ValueError(f"the manifest lists no {name} {row[name]!r}")
-    if not 0 <= (row["progress"] or 0) <= 1:
+    if not 0 <= (row.get("progress") or 0) <= 1:
         raise ValueError(f"progress={row['progress']} is not between 0 and 1")
     if row["fault_began"] and row["onset"] is None and not real:
         raise ValueError("its fault began but has no onset")

@@ -17,6 +17,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from vla_robust.core.files import MANIFEST, read_json
+from vla_robust.core.seeding import keyed_seed
 from vla_robust.errors import InputError
 from vla_robust.records.manifest import HEADER, MANIFESTS, migrated
 from vla_robust.records.row import Key, Row, RowKey, check_row, row_key, same_outcome
@@ -28,6 +29,8 @@ TRACES = "traces.jsonl"
 SHEET = "sheet.csv"
 TRIALS = "trials"
 """The kind of a manifest, and of a summary, of trials on a real robot."""
+OFFLINE = "offline"
+"""The same for an evaluation on a recording, whose rows are `OfflineRow`s."""
 Traces = dict[str, np.ndarray]
 """For each name, a number for every replan of an episode. NaN is not traced."""
 
@@ -71,6 +74,10 @@ class Run:
         return self.manifest["kind"] == TRIALS
 
     @property
+    def offline(self) -> bool:
+        return self.manifest["kind"] == OFFLINE
+
+    @property
     def planned(self) -> int:
         cells = math.prod(len(self.settings[axis]) for axis in ("policies", "methods", "faults"))
         return cells * self.settings["episodes"]
@@ -94,7 +101,7 @@ def load_run(folder: Path | str) -> Run:
     rows: dict[Key, Row] = {}
 
     def add(row: Row) -> None:
-        check_row(row, manifest["settings"], manifest["kind"] == TRIALS)
+        check_row(row, manifest)
         if not same_outcome(rows.setdefault(row_key(row), row), row):
             raise ValueError("an earlier line gives this episode another result")
 
@@ -120,11 +127,16 @@ def read_traces(run: Run) -> dict[Key, Traces]:
     return found
 
 
+def moment_file(folder: Path, row: RowKey) -> Path:
+    """Where an offline run keeps the frames and actions of a row's worst moment, if it does."""
+    return folder / "moments" / f"{keyed_seed(*row_key(row)):x}.json"
+
+
 def sheet_digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def read_manifest(folder: Path, kinds: Collection[str] = ("evaluate", TRIALS)) -> dict[str, Any]:
+def read_manifest(folder: Path, kinds: Collection[str] = ("evaluate", TRIALS, OFFLINE)) -> dict[str, Any]:
     path = folder / MANIFEST
     if not path.is_file():
         cause = "holds no manifest.json" if path.parent.is_dir() else "is not a folder"

@@ -12,7 +12,7 @@ from vla_robust.core.atomic import atomic_file
 from vla_robust.core.files import MANIFEST, write_json
 from vla_robust.core.sources import PLATFORM
 from vla_robust.errors import InputError
-from vla_robust.records.row import KEY, Key, Row, check_row, pick, row_key
+from vla_robust.records.row import KEY, Key, OfflineRow, Row, check_row, pick, row_key
 from vla_robust.records.runs import EPISODES, TRACES, TRIALS, cause_of, load_run, read_manifest
 
 NOT_STARTED = "not started"
@@ -34,7 +34,7 @@ class Store:
     def __contains__(self, key: Key) -> bool:
         return key in self._keys
 
-    def append(self, row: Row) -> None:
+    def append(self, row: Row | OfflineRow) -> None:
         """The traces go first, so that every stored row has them. Of two for one episode the later holds."""
         line = self._checked_line(row)
         _append(self._output / TRACES, _line(pick(row, *KEY, "traces")))
@@ -49,10 +49,10 @@ class Store:
                 draft.write_bytes(lines)
             write_json(self._output / MANIFEST, self._manifest | {"reading": reading})
 
-    def _checked_line(self, row: Row) -> bytes:
+    def _checked_line(self, row: Row | OfflineRow) -> bytes:
         """A row that could not be read back would make the whole run unreadable."""
         try:
-            check_row(row, self._manifest["settings"], self._real)
+            check_row(row, self._manifest)
         except ValueError as error:
             raise InputError(
                 f"The episode {row_key(row)} cannot be stored: {cause_of(error)}. Check what the environment "

@@ -13,7 +13,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentForma
 
 _COLOURS = ("#5b6577", "#0072b2", "#d98200", "#9a4fb5", "#009e73", "#cc5c8f", "#3fa5dd", "#8a6d1d")
 
-_STYLE: dict[Any, Any] = {
+STYLE: dict[Any, Any] = {
     "svg.hashsalt": "vla_robust",  # Otherwise the same data gives a different file each time.
     "font.size": 9.5,
     "axes.spines.top": False,
@@ -39,7 +39,7 @@ def gap_plots(summary: Mapping[str, Any]) -> dict[str, bytes]:
         return {}
     points = np.hstack([curve for arms in curves.values() for curve in arms.values()])
     colours, plots = arm_colours(summary), {}
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure, axes = _figure(points[0])
         axes.set_ylim(0, 1.08 * np.nanmax(points[1:]) or 1)
         for fault, arms in curves.items():
@@ -65,7 +65,7 @@ def trace_plots(
     points = np.hstack([curve for arms in faults.values() for curve in arms.values()])
     least, most = points[1:].min(), max([points[1:].max(), *thresholds.values()])
     colours, plots = arm_colours(summary), {}
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure, axes = _figure(points[0])
         if name == "updated":
             axes.set(ylim=(-0.04, 1.06), yticks=[0, 0.5, 1])

@@ -7,6 +7,9 @@ from typing import Any
 
 from vla_robust.errors import InputError
 from vla_robust.records.runs import load_run
+from vla_robust.reporting.offline.page import render_replays
+from vla_robust.reporting.offline.summary import summarize_replays
+from vla_robust.reporting.offline.tables import replay_tables
 from vla_robust.reporting.page import render_page
 from vla_robust.reporting.summary import summarize
 from vla_robust.reporting.table_files import write_table
@@ -26,8 +29,10 @@ def write_report(
     """
     if isinstance(runs, str | Path):
         raise InputError(f"runs={str(runs)!r} should be a list of folders. Put it in brackets.")
-    summary = summarize([load_run(folder) for folder in runs], baseline, labels)
-    page = render_page(summary)
+    loaded = [load_run(folder) for folder in runs]
+    offline = any(run.offline for run in loaded)
+    summary = (summarize_replays if offline else summarize)(loaded, baseline, labels)
+    page = (render_replays if offline else render_page)(summary)
     output = Path(output).expanduser()
     try:
         (output / "tables").mkdir(parents=True, exist_ok=True)
@@ -37,6 +42,6 @@ def write_report(
         ) from None
     (output / "summary.json").write_text(json.dumps(summary, indent=1) + "\n", encoding="utf-8")
     (output / "report.html").write_text(page, encoding="utf-8")
-    for table in build_tables(summary):
+    for table in (replay_tables if offline else build_tables)(summary):
         write_table(table, output / "tables", "" if summary["finished"] else "From an unfinished run.")
     return summary

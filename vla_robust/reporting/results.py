@@ -97,6 +97,9 @@ class Results:
             raise unknown("baseline", name, [arm.label for arm in self.arms])
         return matches[0]
 
+    def policy_name(self, arm: Arm) -> str:
+        return next(each.shown for each in self._names.values() if each.policy == arm.policy)
+
     def _add(self, run: Run, number: int) -> None:
         settings = run.settings
         arms = {
@@ -122,7 +125,7 @@ class Results:
                 repeated += kept is not row
                 if not same_outcome(kept, row):
                     disputed += 1
-                elif row["clip"]:
+                elif row.get("clip"):
                     self.clips.setdefault(cell, {}).setdefault(episode, (run, row))
                 if own := traces.get(row_key(row)):
                     counts = same_outcome(kept, row) and (*cell, episode) not in self._traced
@@ -242,6 +245,11 @@ def _refuse_mixture(first: Run, other: Run) -> None:
             f"Of {first.folder} and {other.folder}, one holds real trials and one simulated episodes, "
             "which cannot be paired or pooled. Report them separately."
         )
+    if first.offline != other.offline:
+        raise InputError(
+            f"Of {first.folder} and {other.folder}, only one replays a recording, and shifts of the actions "
+            "cannot be pooled with outcomes. Report them separately."
+        )
     ours, theirs = _shared_settings(first, other), _shared_settings(other, first)
     for name in ours | theirs:
         if ours.get(name) != theirs.get(name):
@@ -264,6 +272,8 @@ def _shared_settings(run: Run, other: Run) -> dict[str, Any]:
         scored = run.settings["subgoals"].items()
         shared = {f"Task {task!r}": goals for task, goals in scored if task in other.settings["subgoals"]}
         return {"The robot": env["name"], **shared}
+    if run.offline:
+        return {"The recording": env["version"], "frames": run.settings["frames"], **env["config"]}
     return {
         **{f"env.{name}": env[name] for name in ("name", "version", "fps", "image_size")},
         "MuJoCo's version": run.manifest["versions"].get("mujoco"),

@@ -28,7 +28,7 @@ AXES = {
 
 def describe_severities(cells: Mapping[tuple[Arm, Condition], Cell]) -> Iterator[dict[str, Any]]:
     arms, conditions = (list(dict.fromkeys(key[axis] for key in cells)) for axis in (0, 1))
-    for name, axis, sweep in _sweeps(conditions):
+    for name, axis, sweep in find_sweeps(conditions):
         for arm in arms:
             own = {value: cells[arm, each] for value, each in sorted(sweep.items()) if (arm, each) in cells}
             clean = next(
@@ -65,7 +65,7 @@ def _figures(curve: Mapping[float, Cell], clean: Cell | None) -> dict[str, Any] 
     }
 
 
-def _sweeps(conditions: Sequence[Condition]) -> Iterator[tuple[str, str, dict[float, Condition]]]:
+def find_sweeps(conditions: Sequence[Condition]) -> Iterator[tuple[str, str, dict[float, Condition]]]:
     families: dict[tuple[str, str], dict[float, Condition]] = defaultdict(dict)
     for condition in conditions:
         for key, value, rest in _blanked(condition.settings):

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from vla_robust.records.runs import OFFLINE
 from vla_robust.reporting.findings import (
     WHY_WITHHELD,
     WITHHELD,
@@ -19,6 +20,7 @@ from vla_robust.reporting.findings import (
     worse_elsewhere,
 )
 from vla_robust.reporting.formats import ARM, change, fault_of, number, one_line, p_value, rate
+from vla_robust.reporting.offline.tables import print_replays
 
 _LOG_WIDTH = 120
 _STYLES = {"better": "green", "worse": "red", "unclear": ""}
@@ -32,6 +34,9 @@ def table_console() -> Console:
 def print_summary(summary: Mapping[str, Any], console: Console | None = None) -> None:
     """Success in each cell, with its gain on the baseline. With one policy and method, the fault's cost."""
     console = console or table_console()
+    if summary.get("kind") == OFFLINE:
+        print_replays(summary, console)
+        return
     several = len(summary["arms"]) > 1
     changes = {(entry["arm"], entry["fault"]): entry for entry in summary["gains" if several else "costs"]}
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from vla_robust.errors import InputError
+from vla_robust.records.runs import OFFLINE
 from vla_robust.reporting.formats import fault_of
+from vla_robust.reporting.offline.tables import replay_scalars, replay_tables
 from vla_robust.reporting.tables import build_tables
 
 STEP = "trainer/global_step"
@@ -55,23 +57,24 @@ def wandb_run(
 
 def log_report(run: Any, summary: Mapping[str, Any]) -> None:
     """Log the report's tables, and put success rates and gains in the run's summary."""
-    wandb = import_wandb()
+    wandb, offline = import_wandb(), summary.get("kind") == OFFLINE
     tables = {
         f"report/{table.name}": wandb.Table(
             columns=list(table.records[0]), data=[list(record.values()) for record in table.records]
         )
-        for table in build_tables(summary)
+        for table in (replay_tables if offline else build_tables)(summary)
         if table.records
     }
     run.log(tables)
-    run.summary.update(
-        {"finished": summary["finished"], "notes": summary["notes"]}
-        | {f"success/{cell['arm']}/{cell['fault']}": cell["success"] for cell in summary["cells"]}
-        | {
-            f"gain/{entry['arm']}/{fault_of(entry)}": entry["success"]["difference"]
-            for entry in (*summary["gains"], *summary["pooled"])
-        }
-    )
+    scalars = (replay_scalars if offline else _scalars)(summary)
+    run.summary.update({"finished": summary["finished"], "notes": summary["notes"]} | scalars)
+
+
+def _scalars(summary: Mapping[str, Any]) -> dict[str, float]:
+    return {f"success/{cell['arm']}/{cell['fault']}": cell["success"] for cell in summary["cells"]} | {
+        f"gain/{entry['arm']}/{fault_of(entry)}": entry["success"]["difference"]
+        for entry in (*summary["gains"], *summary["pooled"])
+    }
 
 
 def _run_id(path: Path) -> str:

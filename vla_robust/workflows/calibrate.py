@@ -1,7 +1,6 @@
 """`vla_robust.run_calibration`: measure what the methods must know of fault-free episodes."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -18,13 +17,13 @@ from vla_robust.control.hooks import check_methods
 from vla_robust.core.files import claim, write_json
 from vla_robust.core.fingerprint import identify, in_use
 from vla_robust.core.progress import ProgressBar
-from vla_robust.core.seeding import keyed_rng
 from vla_robust.core.sources import own_code, versions
 from vla_robust.data.source import open_dataset
 from vla_robust.envs.base import EnvConfig, environment_code
 from vla_robust.envs.graphics import render_gpu, rendering_on
 from vla_robust.errors import InputError
 from vla_robust.evaluation.episodes.nominal import calibrate_in
+from vla_robust.evaluation.offline.calibration import calibrate_on
 from vla_robust.evaluation.plan import check_robot, choose_device
 from vla_robust.evaluation.workers.placement import default_threads
 from vla_robust.policies import describe_policy
@@ -105,29 +104,11 @@ def calibrate(config: CalibrateConfig, wanted: Output) -> Path:
                         made = calibrate_in(env, calibrator, config.episodes, config.seed, bar.advance)
                 else:
                     data = Demonstrations(dataset, policy, cameras=config.data_cameras, memory_gb=0)
-                    made = _calibrate_on(data, calibrator, config.episodes, config.seed, bar.advance)
+                    made = calibrate_on(
+                        dataset, data.cameras, calibrator, config.episodes, config.seed, bar.advance
+                    )
             made.save(output / CALIBRATION)
         described = Calibration.open(output, policy).describe()
         write_json(output / "summary.json", described)
     print(f"{describe_calibration(described)}\nUse it with calibration={output}")
     return output
-
-
-def _calibrate_on(
-    data: Demonstrations, calibrator: Calibrator, episodes: int, seed: int, tick: Callable[[], None]
-) -> Calibration:
-    """The episodes are drawn at random, each at most once, from the tasks that have the most."""
-    dataset, by_task = data.source, defaultdict(list)
-    instructions = dataset.rows.instructions
-    for number in keyed_rng("calibration", seed).permutation([*dataset.episodes]).tolist():
-        by_task[frozenset(instructions[dataset.episodes[number]])].append(number)
-    ranked = sorted(by_task.values(), key=len, reverse=True)
-    replans = slice(None, None, calibrator.executed_steps)
-    seen = []
-    for rank, repeat in calibrator.schedule(len(ranked), episodes):
-        if repeat < len(ranked[rank]):
-            episode = dataset.episode(ranked[rank][repeat])
-            observations = episode.observations(data.cameras, replans, calibrator.policy.history)
-            calibrator.replay(observations, "calibration", seed, episode.number, tick=tick)
-            seen.append(episode.digest)
-    return calibrator.finish(dataset.fps, seen)

@@ -13,10 +13,11 @@ from vla_robust.core.named_files import folder_digests
 from vla_robust.core.observation import ACTION
 from vla_robust.core.progress import ProgressBar
 from vla_robust.core.sources import own_code
+from vla_robust.data.replay import Reel
 from vla_robust.data.source import open_dataset
 from vla_robust.deploy.command import rollout_command
 from vla_robust.deploy.dry_run.figures import Figures
-from vla_robust.deploy.dry_run.replay import Replay, replay
+from vla_robust.deploy.dry_run.replay import Replay, rehearse
 from vla_robust.deploy.dry_run.verdict import judge
 from vla_robust.deploy.export.manifest import Export, read_export
 from vla_robust.deploy.export.parts import POLICY
@@ -73,7 +74,7 @@ def dry_run(config: DryRunConfig, wanted: Output) -> DryRun:
     recording = Recording(dataset, match_cameras(robot.cameras, dataset.cameras, config.data_cameras))
     recording.check_rollout(len(robot.state_names))
     recording.check_robot(robot)
-    recording.check_numbers([] if isinstance(config.episodes, int) else config.episodes)
+    dataset.check_episodes([] if isinstance(config.episodes, int) else config.episodes)
     settings = {name: value for name, value in asdict(config).items() if name != "output"}
     settings |= {"export": folder_digests(folder), "data": dataset.digests}
     code = {
@@ -127,17 +128,14 @@ def _replay_all(
     faults: Sequence[Fault],
     config: DryRunConfig,
 ) -> dict[str, list[Replay]]:
-    """One episode's frames are in memory at a time."""
     replays: dict[str, list[Replay]] = {fault.label: [] for fault in faults}
     steps = sum(min(len(recording.dataset.episodes[number]), config.max_steps) for number in numbers)
     with safe.controller, ProgressBar("Replaying", steps * len(faults), "step") as bar:
         for episode in map(recording.episode, numbers):
-            observations = [*episode.observations(recording.cameras, slice(config.max_steps))]
-            for fault in faults:
-                replays[fault.label].append(
-                    replay(safe, episode, observations, fault, config.seed, bar.advance)
-                )
-            del observations
+            with Reel(episode, recording.cameras) as reel:
+                reel.load(range(length := min(len(episode), config.max_steps)))
+                for fault in faults:
+                    replays[fault.label].append(rehearse(safe, reel, length, fault, config.seed, bar.advance))
     return replays
 
 

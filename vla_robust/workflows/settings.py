@@ -8,7 +8,12 @@ from vla_robust.core.numbers import check_range, whole_number
 from vla_robust.envs.base import EnvConfig
 from vla_robust.envs.recording import Recording
 from vla_robust.errors import InputError, check_choice
-from vla_robust.evaluation.settings import DEFAULT_FAULTS, PRECISIONS, CalibrationSettings, EvaluationSettings
+from vla_robust.evaluation.settings import (
+    PRECISIONS,
+    CalibrationSettings,
+    EvaluationSettings,
+    RecordingSettings,
+)
 
 LOGGERS = ("local", "wandb")
 
@@ -58,13 +63,14 @@ class PolicyOnRobot(Dataset):
 
 
 @dataclass
-class EvaluateConfig(Tracked, EvaluationSettings):
+class EvaluateConfig(Tracked, RecordingSettings, EvaluationSettings):
     policy: str | None = None
     policies: list[str] | None = None
     cameras: dict[str, str] | None = None
     env: EnvConfig = field(kw_only=True)
     methods: list[str] = field(default_factory=lambda: ["frozen"])
-    faults: list[str] = field(default_factory=lambda: list(DEFAULT_FAULTS))
+    faults: list[str] | None = None
+    """None takes the defaults, which are more for a recording."""
 
 
 @dataclass
@@ -128,7 +134,7 @@ class DryRunConfig(Dataset):
     episodes: Any = 5
     """How many, from those that the export and its calibration did not use; or a list of their numbers."""
     max_steps: int = 900
-    """Of each episode, whose frames are held in memory."""
+    """Of each episode."""
     seed: int = 0
     device: str | None = None
     """None takes the one that LeRobot's rollout would."""

@@ -1,14 +1,14 @@
 """A dry run: recorded episodes go through a SafeController, clean and under faults, and no action is sent."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from vla_robust.core.observation import Observation
-from vla_robust.data.episode import Episode
-from vla_robust.deploy.guards.safe_controller import NEW_INSTRUCTION, SafeController, is_alarm
+from vla_robust.control.hooks import is_alarm
+from vla_robust.data.replay import Reel, replay
+from vla_robust.deploy.guards.safe_controller import NEW_INSTRUCTION, SafeController
 from vla_robust.errors import InputError, first_line
 from vla_robust.faults import Fault
 
@@ -41,25 +41,20 @@ class Replay:
         return [step for step, reason in enumerate(self.holds) if reason not in (None, NEW_INSTRUCTION)]
 
 
-def replay(
-    safe: SafeController,
-    episode: Episode,
-    observations: Sequence[Observation],
-    fault: Fault,
-    seed: int,
-    tick: Callable[[], object],
+def rehearse(
+    safe: SafeController, reel: Reel, steps: int, fault: Fault, seed: int, tick: Callable[[], object]
 ) -> Replay:
     """Every fault gets the same noise, so that the actions before its onset are the clean ones.
 
     The recorded arm obeyed the recorded commands, so the guards are told to judge its readings by those.
     """
-    controller, key, steps = safe.controller, (seed, "dry run", episode.number), len(observations)
+    controller, episode = safe.controller, reel.episode
+    key = seed, "dry run", episode.number
     course = fault.start(key, controller.executed_steps, steps, controller.policy.history, watched=True)
     result = Replay(episode.number, course.onset, episode.actions[:steps], episode.states[:steps])
     safe.reset(*key, afresh=True)
-    for step, observation in enumerate(observations):
+    for step, seen in enumerate(replay(reel, course, range(steps))):
         tick()
-        seen = replace(observation, frames=course.apply(observation.frames, step))
         followed = episode.actions[step - 1] if step else None
         replans, started = controller.replans_next, time.perf_counter()
         try:

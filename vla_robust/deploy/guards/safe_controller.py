@@ -10,6 +10,7 @@ import numpy as np
 
 from vla_robust.cameras.health import CameraProfile
 from vla_robust.control import Controller, Method
+from vla_robust.control.hooks import is_alarm
 from vla_robust.core.observation import Frames, Observation
 from vla_robust.deploy.guards.holds import Holds
 from vla_robust.deploy.guards.readings import ReadingCheck
@@ -26,10 +27,6 @@ BITE = 0.1
 def alarms(trace: Mapping[str, float]) -> set[str]:
     """The detectors that have fired and the gates that are open, by their names in a replan's trace."""
     return {name for name, value in trace.items() if is_alarm(name) and value}
-
-
-def is_alarm(name: str) -> bool:
-    return name.endswith(("_alarm", "_open"))
 
 
 class _Guard(Method):

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from vla_robust.actuation import Actuation
+from vla_robust.actuation import GRIPPER, Actuation
 from vla_robust.deploy.guards.readings import ignored, lag, patience
-from vla_robust.deploy.limits import GRIPPER, WIDEST_MARGIN, Limits, ReadingLimits, typical
+from vla_robust.deploy.limits import WIDEST_MARGIN, Limits, ReadingLimits, typical
 from vla_robust.deploy.recorded.glitches import by_episode
 from vla_robust.deploy.robot import SPEED
 from vla_robust.errors import InputError

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from vla_robust.actuation import Actuation
+from vla_robust.actuation import GRIPPER, Actuation
 from vla_robust.core.numbers import real_number
-from vla_robust.deploy.limits import GRIPPER, Limits
+from vla_robust.deploy.limits import Limits
 from vla_robust.deploy.recorded.glitches import by_episode, steady, usual
 from vla_robust.deploy.recorded.limits import Rows, learn_limits
 from vla_robust.deploy.robot import SPEED

@@ -117,14 +117,6 @@ class Recording:
 
         return learn_profiles(map(footage, numbers), self.dataset.fps, increments)
 
-    def check_numbers(self, numbers: Sequence[int]) -> None:
-        if missing := [number for number in numbers if number not in self.dataset.episodes]:
-            known = self.dataset.episodes
-            raise InputError(
-                f"The dataset {self.dataset} has no episode {missing[0]}. Its {len(known)} episodes are "
-                f"numbered from {min(known)} to {max(known)}."
-            )
-
     def freshest(self, count: int, used: Sequence[Collection[str]], seed: int) -> list[int]:
         """Up to `count` episodes that are in none of `used`, or failing that in the fewest."""
         uses = {number: sum(digest in each for each in used) for number, digest in self.digests.items()}

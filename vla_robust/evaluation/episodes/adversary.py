@@ -109,12 +109,24 @@ class _Witness(Method):
 def find_patch(env: Env, controller: Controller, fault: Fault, tick: Callable[[], None]) -> np.ndarray:
     """The fault's patch, optimised on the frozen policy's rollouts from placements of their own."""
     witness, tasks, rng = _Witness(), env.spec.tasks, keyed_rng("patch")
-    policy, controller.methods = controller.policy, [witness]
+    controller.methods = [witness]
     seen: list[Observation] = []
     for number in range(PATCH_EPISODES):
         nominal_episode(env, controller, tasks[number % len(tasks)], ("patch", number), tick)
         kept = rng.permutation(len(witness.seen))[: MOST_PATCH_OBSERVATIONS // PATCH_EPISODES]
         seen, witness.seen = seen + [witness.seen[index] for index in kept], []
+    return patch_against(controller, seen, fault, rng, tick)
+
+
+def patch_against(
+    controller: Controller,
+    seen: Sequence[Observation],
+    fault: Fault,
+    rng: np.random.Generator,
+    tick: Callable[[], None],
+) -> np.ndarray:
+    """The fault's patch, optimised on these clean observations."""
+    policy = controller.policy
 
     def draw(count: int, rng: np.random.Generator) -> Inputs:
         tick()

@@ -85,11 +85,11 @@ class Recorder:
             "gaps": [None if gap is None else round(gap, 4) for gap in self._gaps],
             "clip": f"{job.clip.parent.name}/{job.clip.name}" if job.clip else None,
             "seconds": round(time.perf_counter() - self._started, 3),
-            "traces": _by_name(self._traces),
+            "traces": traces_by_name(self._traces),
         }
 
 
-def _by_name(traces: Sequence[Mapping[str, float]]) -> dict[str, list[float | None]]:
+def traces_by_name(traces: Sequence[Mapping[str, float]]) -> dict[str, list[float | None]]:
     def stored(value: float | None) -> float | None:
         return float(f"{float(value):.5g}") if value is not None and math.isfinite(value) else None
 

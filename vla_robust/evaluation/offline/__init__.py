@@ -1,0 +1,1 @@
+"""Evaluation on a recording, with no simulator: how far faults shift the actions of a policy."""

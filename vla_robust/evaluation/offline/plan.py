@@ -1,0 +1,212 @@
+"""Checks an evaluation on a recording before any policy is loaded, and settles its defaults."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from vla_robust.callbacks.stacks import MethodEntry, Stack, make_stacks, stack_settings
+from vla_robust.control import Method, Statistic
+from vla_robust.control.calibration import find_calibration, needed_statistics
+from vla_robust.control.controller import check_executed_steps
+from vla_robust.control.hooks import check_methods
+from vla_robust.control.weak import describe_weak_policy
+from vla_robust.core.files import MANIFEST, read_json
+from vla_robust.core.observation import ACTION, SCENE, STATE
+from vla_robust.core.rig import camera_kinds, short_name
+from vla_robust.core.scene import NO_SHIFT
+from vla_robust.core.sources import digest
+from vla_robust.data.source import DatasetSource, open_dataset
+from vla_robust.errors import InputError
+from vla_robust.evaluation.needs import check_capabilities
+from vla_robust.evaluation.offline.scale import ActionScale
+from vla_robust.evaluation.offline.selection import FRAMES, by_task, choose_episodes, task_of
+from vla_robust.evaluation.plan import choose_device
+from vla_robust.evaluation.preparation import calibration_header
+from vla_robust.evaluation.settings import EvaluationSettings, RecordingSettings
+from vla_robust.faults import CLEAN, Fault, FaultEntry, make_faults
+from vla_robust.policies import PolicyInfo, check_compatible
+from vla_robust.policies.cameras import match_cameras
+
+EXECUTED_STEPS = 4
+"""As for `calibrate` and `export` on a recording."""
+BATCH = 8
+ON_EACH_CAMERA = ("blackout", "freeze", "delay", "camera_cover")
+SWEPT = ("fog", "lights_off", "gaussian_blur", "motion_blur")
+"""The default faults, with `bump`. These act on all cameras, at the run's severity and 3 to either side."""
+
+
+@dataclass(frozen=True)
+class ReplayPlan:
+    dataset: DatasetSource
+    scale: ActionScale
+    policies: Mapping[str, PolicyInfo]
+    cameras: Mapping[str, Mapping[str, str]]
+    """For each policy, its name for a camera to the dataset's key. Faults and rows use the dataset's."""
+    weak_policies: Mapping[str, PolicyInfo]
+    stacks: Mapping[str, Stack]
+    faults: Sequence[Fault]
+    episodes: Sequence[int]
+    spare: Sequence[int]
+    """The episodes that are not evaluated, from which calibrations and patches are made."""
+    executed_steps: int
+    frames: int
+    batch: int
+    device: str
+    settings: EvaluationSettings
+
+    @property
+    def methods(self) -> list[Method]:
+        return [method for stack in self.stacks.values() for method in stack]
+
+    @property
+    def statistics(self) -> list[type[Statistic]]:
+        return needed_statistics(self.methods)
+
+    @property
+    def episode_keys(self) -> set[tuple[str, int]]:
+        return {(task_of(self.dataset, number), number) for number in self.episodes}
+
+    def with_batch_of(self, output: Path) -> Self:
+        """A run that resumes or grows keeps the batch that it began with, unless one is asked for."""
+        with suppress(InputError, KeyError, TypeError):  # No run of ours, which `claim` deals with.
+            return replace(
+                self, batch=self.settings.batch or read_json(output / MANIFEST)["settings"]["batch"]
+            )
+        return self
+
+    def faults_for(self, label: str) -> list[Fault]:
+        """With the cameras called as that policy calls them, and without those that it does not use."""
+        names = {short_name(key): name for name, key in self.cameras[label].items()}
+
+        def renamed(fault: Fault) -> Fault:
+            effects = (replace(e, camera=names[e.camera]) for e in fault.effects if e.camera in names)
+            return replace(fault, effects=tuple(effects), rig=tuple(names.values()))
+
+        return [*map(renamed, self.faults)]
+
+    def describe(self) -> dict[str, Any]:
+        """What decides the rows, as the manifest records it. The recording stands for the environment."""
+        settings, dataset = self.settings, self.dataset
+        calibration: Any = {"episodes": [*self.spare]} if self.statistics else None
+        if self.statistics and settings.calibration is not None:
+            with find_calibration(settings.calibration).open("rb") as file:
+                calibration = hashlib.file_digest(file, "sha256").hexdigest()
+        return {
+            "env": {
+                "name": "recording",
+                "version": digest(repr(dataset.digests).encode()),
+                "fps": dataset.fps,
+                "image_size": None,
+                "config": {"cameras": [*map(short_name, dataset.cameras)], **self.scale.describe()},
+                "tasks": sorted(task_of(dataset, numbers[0]) for numbers in by_task(dataset)),
+            },
+            "methods": {label: stack_settings(stack) for label, stack in self.stacks.items()},
+            "faults": {
+                fault.label: fault.settings()
+                | ({"optimised_on": [*self.spare]} if fault.blank_patches else {})
+                for fault in self.faults
+            },
+            "episodes": len(self.episodes),
+            "data_episodes": [*self.episodes],
+            "frames": self.frames,
+            "seed": settings.seed,
+            "executed_steps": self.executed_steps,
+            "precision": settings.precision,
+            "device": torch.device(self.device).type,
+            "batch": self.batch,
+            "compile": settings.compile,
+            "calibration": calibration,
+        }
+
+
+def plan_replay(
+    recording: RecordingSettings,
+    policies: Mapping[str, PolicyInfo],
+    methods: Iterable[MethodEntry] | Mapping[str, MethodEntry],
+    faults: Iterable[FaultEntry] | None,
+    settings: EvaluationSettings,
+) -> ReplayPlan:
+    """`faults` of None are the defaults for a recording."""
+    assert recording.data is not None
+    settings.check_for_recording()
+    stacks, renames = make_stacks(methods), next(iter(policies.values())).renames
+    every = [method for stack in stacks.values() for method in stack]
+    dataset = open_dataset(recording.data, recording.data_keys, recording.data_fps, renames)
+    cameras = {label: _match(info, dataset, recording.data_cameras) for label, info in policies.items()}
+    made = recording_faults(faults, cameras.values(), settings)
+    calibrates = bool(needed_statistics(every))
+    given = (
+        calibration_header(find_calibration(settings.calibration))
+        if calibrates and settings.calibration
+        else None
+    )
+    shortest = min(EXECUTED_STEPS, *(info.chunk_size for info in policies.values()))
+    executed_steps = settings.executed_steps or (given["origin"]["executed_steps"] if given else shortest)
+    for info in policies.values():
+        check_executed_steps(executed_steps, info.chunk_size)
+        check_capabilities(info, stacks, made, settings.compile)
+        check_methods(every, info, executed_steps)
+    weakened = policies if any(method.needs_weak_policy() for method in every) else {}
+    weak = {label: describe_weak_policy(settings.weak_policy, info) for label, info in weakened.items()}
+    device, seen = choose_device(settings.device), (given or {}).get("recorded") or ()
+    learns = (calibrates and not given) or any(fault.blank_patches for fault in made)
+    episodes, spare = choose_episodes(dataset, settings.episodes, recording.data_episodes, learns, seen)
+    return ReplayPlan(
+        dataset=dataset,
+        scale=ActionScale.of_dataset(dataset),
+        policies=policies,
+        cameras=cameras,
+        weak_policies=weak,
+        stacks=stacks,
+        faults=made,
+        episodes=episodes,
+        spare=spare,
+        executed_steps=executed_steps,
+        frames=settings.frames or FRAMES,
+        batch=settings.batch or min(BATCH, len(made)),
+        device=device,
+        settings=settings,
+    )
+
+
+def recording_faults(
+    entries: Iterable[FaultEntry] | None, cameras: Iterable[Mapping[str, str]], settings: EvaluationSettings
+) -> list[Fault]:
+    """On the dataset's cameras by their own names. The name that a policy has for one also reaches it."""
+    rig = {short_name(key): name for own in cameras for name, key in own.items()}
+    if entries is None:
+        severities = sorted({min(max(settings.severity + more, 1), 10) for more in (-3, 0, 3)})
+        entries = [CLEAN, *(f"{name}_each" for name in ON_EACH_CAMERA)]
+        entries += ["bump"] * (SCENE in camera_kinds(rig).values())
+        entries += [f"{name}:{severity}" for name in SWEPT for severity in severities]
+    faults = make_faults(entries, settings.severity, settings.schedule, settings.fault_cameras, rig)
+    for fault in faults:
+        if fault.shift != NO_SHIFT:
+            raise InputError(
+                f"The fault {fault.label!r} draws the scene anew, which needs a simulator, and a recording "
+                "has only its frames. Leave it out, or give `env` in place of `data`."
+            )
+        if fault.schedule and fault.schedule.onset == "closure":
+            raise InputError(
+                f"The fault {fault.label!r} waits for the gripper to close, which only a simulator reports. "
+                "Give it another onset, such as @fraction:0.5."
+            )
+    return faults
+
+
+def _match(info: PolicyInfo, dataset: DatasetSource, given: Mapping[str, str] | None) -> dict[str, str]:
+    cameras = match_cameras(info.inputs, dataset.cameras, given)
+    check_compatible(
+        info,
+        roles=cameras,
+        state_dim=dataset.width(STATE),
+        action_dim=dataset.width(ACTION),
+        action_names=dataset.names(ACTION),
+        source=f"the dataset {dataset}",
+    )
+    return cameras
