@@ -25,7 +25,7 @@ from vla_robust.records.row import Key, row_key
 from vla_robust.records.runs import OFFLINE, load_run, read_manifest
 
 AXES = ("policies", "methods", "faults")
-_RENEWED = ("settings", "code", "sources", "oracles", "labels", "training", "recording", "notes")
+_RENEWED = ("settings", "code", "sources", "oracles", "labels", "training", "servers", "recording", "notes")
 """The entries of a manifest that describe the latest command. The others record what has run."""
 
 

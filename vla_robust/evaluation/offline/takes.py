@@ -13,7 +13,7 @@ from vla_robust.control.controller import LATENCY
 from vla_robust.control.hooks import all_batchable
 from vla_robust.core.observation import Observation
 from vla_robust.data.replay import Reel, replay
-from vla_robust.evaluation.episodes.adversary import attacked, biasing
+from vla_robust.evaluation.episodes.adversary import Attack, biasing
 from vla_robust.evaluation.episodes.batching import Batcher, Known
 from vla_robust.faults import Fault, FaultRun
 from vla_robust.policies import Policy
@@ -80,7 +80,8 @@ def play(
             running.enter_context(take.controller).reset(*take.key)
         for step, seen in zip(steps, _ahead(observations, threads) if threads else observations, strict=True):
             oracle = Oracle(step == fault.onset, reel.frames(step) if oracles else None)
-            seen, due = attacked(first, fault, seen, step), [take for take in takes if step in take.watched]
+            seen = Attack(first, fault, seen, step).shown() if fault.attacks(step) else seen
+            due = [take for take in takes if step in take.watched]
             replans = {take: _prepare(take, reel, step, seen, oracle) for take in due}
             yield [(take.controller, each) for take, each in replans.items() if each and step in take.asked]
             blind = replace(
