@@ -98,7 +98,7 @@ def _surveyed(name: str, settings: str) -> Survey:
     except InputError:
         raise
     except Exception as error:  # Each simulator has errors of its own.
-        cause = error.__cause__ if isinstance(error, draccus.utils.DraccusException) else None
+        cause: Any = error.__cause__ if isinstance(error, draccus.utils.DraccusException) else None
         raise InputError(
             f"LeRobot cannot start env={name} ({first_line(cause or error)}). Install its simulator, "
             "or correct its settings, which `--cfg job` lists."

@@ -44,9 +44,8 @@ def survey(name: str, configs: Sequence[Any]) -> Survey:
             for (suite, number), vector in vectors.items():
                 task = suite if [*suites[suite]] == [0] else f"{suite}.{number}"
                 values, instruction = _first_observation(f"{name}'s task {task}", config, vector)
-                tasks.append(
-                    Task(task, instruction, *vector.call("_max_episode_steps"), numbered_states(vector))
-                )
+                (limit,) = vector.call("_max_episode_steps")
+                tasks.append(Task(task, instruction, limit, numbered_states(vector)))
                 places[task] = config, suite, number
                 offers.append(_offer(name, config, vector.descriptor, values))
                 vector.close()  # Before the next is built.

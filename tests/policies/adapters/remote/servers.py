@@ -60,9 +60,12 @@ def openpi_server(answer=libero_keys, metadata=None, **options):
 
 
 @contextmanager
-def vla_eval_server(port=0, gain=1.0, chunk_size=4, dies_after=0):
-    """Yields the port. The process is killed at that many inferences, as by a lack of memory."""
-    arguments = map(str, (port, gain, chunk_size, dies_after))
+def vla_eval_server(port=0, gain=1.0, chunk_size=4, dies_after=0, act=""):
+    """Yields the port. The process is killed at that many inferences, as by a lack of memory.
+
+    With the folder of an `act`, the model is that policy, behind vla-eval's own bridge to LeRobot.
+    """
+    arguments = map(str, (port, gain, chunk_size, dies_after, act))
     with subprocess.Popen([sys.executable, __file__, *arguments], stdout=subprocess.PIPE) as process:
         try:
             yield int(process.stdout.readline())
@@ -70,7 +73,7 @@ def vla_eval_server(port=0, gain=1.0, chunk_size=4, dies_after=0):
             process.kill()
 
 
-def _serve_vla_eval(port, gain, chunk_size, dies_after):
+def _serve_vla_eval(port, gain, chunk_size, dies_after, act):
     import anyio
     from vla_eval.model_servers.predict import PredictModelServer
     from vla_eval.model_servers.serve import serve_async
@@ -85,12 +88,18 @@ def _serve_vla_eval(port, gain, chunk_size, dies_after):
             assert [*observation["images"]] == ["agentview", "wrist"] and observation["task_description"]
             return {"actions": toy_chunk(observation["images"].values(), observation["states"], gain)}
 
+    model = Toy(chunk_size=chunk_size or None)
+    if act:
+        from vla_eval.model_servers.lerobot import LeRobotModelServer
+
+        model = LeRobotModelServer("act", act, device="cpu", chunk_size=chunk_size)
+
     async def run():
         async with anyio.create_task_group() as tasks:
-            print(await tasks.start(serve_async, Toy(chunk_size=chunk_size or None), HOST, port), flush=True)
+            print(await tasks.start(serve_async, model, HOST, port), flush=True)
 
     anyio.run(run)
 
 
 if __name__ == "__main__":
-    _serve_vla_eval(int(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
+    _serve_vla_eval(int(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]), sys.argv[5])

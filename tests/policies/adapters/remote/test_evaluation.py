@@ -8,6 +8,7 @@ import torch
 
 from tests.commands import read_rows, run_command
 from tests.policies.adapters.remote.servers import HOST, libero_keys, openpi_server, vla_eval_server
+from tests.tiny_policies import tabletop_policy
 from vla_robust.control.replan import policy_inputs
 from vla_robust.core.observation import Observation
 from vla_robust.policies import load_policy
@@ -83,6 +84,18 @@ def test_a_server_that_keeps_its_chunk_runs_as_one_that_sends_it(evaluate, tmp_p
     assert (
         "one action at a time" in " ".join(done.stdout.split()) and "one action at a time" in refused.stderr
     )
+
+
+@pytest.mark.slow
+def test_an_act_behind_vla_evals_own_bridge_runs_as_it_does_here(evaluate, tmp_path):
+    act = tabletop_policy("act", tmp_path / "act")
+    with vla_eval_server(act=act) as port:
+        evaluate(f"ws://{HOST}:{port}", file=None, output="served")
+    evaluate(act, file=None)
+    served, here = (
+        [row["motion"]["episode"] for row in read_rows(tmp_path / name)] for name in ("served", "run")
+    )
+    assert len({*here}) == 4 and served == pytest.approx(here, rel=1e-4)
 
 
 @pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
