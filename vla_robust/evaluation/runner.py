@@ -249,5 +249,5 @@ def _manifest(
         "training": training,
         "versions": library_versions(),
         "renderer": NOT_STARTED,
-        **server_records(plan),
+        **server_records(plan.servers.values()),
     }

@@ -1,16 +1,18 @@
 """Fits a run to the policies that are behind a server."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from vla_robust.control.calibration import find_calibration
 from vla_robust.core.files import MANIFEST, read_json
 from vla_robust.core.ranks import Ranks
 from vla_robust.envs.base import EnvSpec
 from vla_robust.errors import InputError
 from vla_robust.evaluation.plan import PolicySource, RunPlan
+from vla_robust.policies import PolicyInfo
 from vla_robust.policies.adapters.remote.info import ServerInfo, describe_server
 from vla_robust.policies.adapters.remote.settings import ServerSettings, read_settings
 from vla_robust.policies.checkpoint.sources import is_server
@@ -24,12 +26,8 @@ def with_servers(
     """With each server among `sources` described, and an E and a number of workers that suit them all."""
     settings = plan.settings
     named = [*sources.values(), *([] if settings.reference in sources else [settings.reference])]
-    served = [*dict.fromkeys(str(each) for each in named if is_server(each))]
-    if settings.server and not any("://" in source for source in served):
-        raise InputError(f"server={settings.server} goes with policy=ws://HOST:PORT. Give both, or neither.")
-    if not served:
+    if not (servers := read_servers(named, settings.server)):
         return plan
-    servers = {source: read_settings(source, settings.server) for source in served}
     for server in servers.values():
         server.timeout = min(server.timeout, settings.timeout)
         if not server.concurrent:
@@ -40,19 +38,38 @@ def with_servers(
                     "`concurrent: true` in its YAML file."
                 )
             settings = replace(settings, workers=1 if settings.workers is None else settings.workers)
-
-    def described() -> dict[str, ServerInfo]:
-        met = _met([output, *(sorted(output.parent.glob("*/")) if or_beside else ())])
-        return {name: _describe(server, plan.spec).as_known(met) for name, server in servers.items()}
-
-    infos = ranks.lead(described)
+    folders = folders_to_resume(output, or_beside)
+    if settings.calibration:
+        folders.append(find_calibration(settings.calibration).parent)
+    infos = ranks.lead(lambda: {name: meet(server, plan.spec, folders) for name, server in servers.items()})
     steps = settings.executed_steps or min(plan.executed_steps, *(info.chunk_size for info in infos.values()))
     return replace(plan, servers=infos, settings=settings, executed_steps=steps)
 
 
-def server_records(plan: RunPlan) -> dict[str, Any]:
+def read_servers(sources: Iterable[PolicySource], file: str | None) -> dict[str, ServerSettings]:
+    """The settings of those of `sources` that are servers. `file` is the user's `server`."""
+    served = [str(source) for source in sources if is_server(source)]
+    if file and not any("://" in source for source in served):
+        raise InputError(f"server={file} goes with policy=ws://HOST:PORT. Give both, or neither.")
+    return {source: read_settings(source, file) for source in served}
+
+
+def folders_to_resume(output: Path, or_beside: bool) -> list[Path]:
+    return [*(sorted(output.parent.glob("*/")) if or_beside else ()), output]
+
+
+def meet(server: ServerSettings, spec: EnvSpec, folders: Sequence[Path]) -> ServerInfo:
+    """Describe it. A model that one of `folders` has met keeps its hash, the last folder's first."""
+    records: dict[str, Any] = {}
+    for folder in reversed(folders):
+        with suppress(InputError):
+            records |= read_json(folder / MANIFEST).get("servers", {})
+    return _describe(server, spec).as_known(records)
+
+
+def server_records(policies: Iterable[PolicyInfo]) -> dict[str, Any]:
     """The manifest's entry, if there are servers."""
-    records = {info.hash: info.record() for info in plan.servers.values() if isinstance(info, ServerInfo)}
+    records = {info.hash: info.record() for info in policies if isinstance(info, ServerInfo)}
     return {"servers": records} if records else {}
 
 
@@ -74,12 +91,3 @@ def _describe(server: ServerSettings, spec: EnvSpec) -> ServerInfo:
             f"{spec.name} opens at -1 and closes at 1. Convert it with action_scale and action_offset."
         )
     return info
-
-
-def _met(folders: Iterable[Path]) -> dict[str, Any]:
-    """The servers of the runs in `folders`, one of which this command may resume."""
-    records: dict[str, Any] = {}
-    for folder in folders:
-        with suppress(InputError):
-            records |= read_json(folder / MANIFEST).get("servers", {})
-    return records

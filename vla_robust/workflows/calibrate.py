@@ -25,8 +25,9 @@ from vla_robust.errors import InputError
 from vla_robust.evaluation.episodes.nominal import calibrate_in
 from vla_robust.evaluation.offline.calibration import calibrate_on
 from vla_robust.evaluation.plan import check_robot, choose_device
+from vla_robust.evaluation.servers import folders_to_resume, meet, read_servers, server_records
 from vla_robust.evaluation.workers.placement import default_threads
-from vla_robust.policies import describe_policy
+from vla_robust.policies import PolicyInfo, describe_policy
 from vla_robust.policies.families import family_class
 from vla_robust.reporting.calibrations import describe_calibration
 from vla_robust.training.data import Demonstrations
@@ -66,11 +67,19 @@ def calibrate(config: CalibrateConfig, wanted: Output) -> Path:
         raise InputError(f"None of methods={config.methods} needs a calibration. Run them as they are.")
     if config.restore != RestoreSettings() and Restorer not in kinds:
         raise InputError(f"The restore.* settings have no effect on methods={config.methods}. Add restore.")
-    info, spec, device = describe_policy(config.policy, config.cameras), config.env.describe(), config.device
-    executed_steps, device = config.executed_steps or spec.executed_steps, choose_device(device)
+    spec, device, servers = config.env.describe(), choose_device(config.device), {}
+    if config.data is None:
+        servers = read_servers([config.policy], config.server)
+    info: PolicyInfo
+    if servers:
+        info = meet(servers[str(config.policy)], spec, folders_to_resume(wanted.path, wanted.automatic))
+    else:
+        info = describe_policy(config.policy, config.cameras)
+    usual_steps = min(spec.executed_steps, info.chunk_size) if servers else spec.executed_steps
+    executed_steps = config.executed_steps or usual_steps
     check_methods([*methods, Restorer(config.restore)], info, executed_steps)
     if config.data is None:
-        dataset, info = None, check_robot(info, spec, config.cameras)
+        dataset, info = None, info if servers else check_robot(info, spec, config.cameras)
     else:
         dataset = open_dataset(config.data, config.data_keys, config.data_fps, info.renames)
     settings = asdict(replace(config, methods=[])) | {
@@ -82,14 +91,15 @@ def calibrate(config: CalibrateConfig, wanted: Output) -> Path:
         "executed_steps": executed_steps,
         "device": torch.device(device).type,
     }
-    del settings["methods"], settings["output"]
+    del settings["methods"], settings["output"], settings["server"]
     code = {
         "calibration": own_code("workflows.calibrate", without=("faults", *PLUMBING)) | versions("lerobot"),
-        "policy": identify(family_class(info.family)),
+        "policy": {} if servers else identify(family_class(info.family)),
         "statistics": identify(*kinds),
         "env": {} if config.data else environment_code(config.env) | versions("mujoco"),
     }
     manifest = {"kind": "calibrate", "format": FORMAT, "settings": settings, "code": code}
+    manifest |= server_records([info])
     output = wanted.folder(manifest)
     with claim(output, manifest), in_use(*kinds):
         torch.set_num_threads(default_threads(info.weight_bytes))

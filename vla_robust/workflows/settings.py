@@ -76,6 +76,8 @@ class EvaluateConfig(Tracked, RecordingSettings, EvaluationSettings):
 @dataclass
 class CalibrateConfig(PolicyOnRobot, CalibrationSettings):
     methods: list[str] = field(default_factory=lambda: ["salt", "actmad"])
+    server: str | None = None
+    """As for an evaluation."""
     output: str | None = None
 
 

@@ -37,8 +37,8 @@ def find_policy(source: str | Path | None) -> Path:
         return shipped[source]
     if is_server(source):
         raise InputError(
-            f"The policy {source} is a server, which only `evaluate` in a simulator can use. It calibrates "
-            "by itself. Here, give a saved policy."
+            f"The policy {source} is a server, which only `evaluate` and `calibrate` can use, and only in a "
+            "simulator. Here, give a saved policy."
         )
 
     path = Path(source).expanduser().absolute()

@@ -176,6 +176,23 @@ def test_methods_on_frames_and_chunks_work_in_front_of_a_server(evaluate, tmp_pa
     assert "no `statistics`" not in done.stdout
 
 
+@pytest.mark.slow
+def test_a_calibration_of_a_server_that_samples_serves_that_model_alone(evaluate, tmp_path):
+    model, rng = {"gain": 1.0}, np.random.default_rng(0)
+
+    def answer(message):
+        return {"actions": libero_keys(message, **model)["actions"] + rng.normal(0, 0.1, (8, 4))}
+
+    with openpi_server(answer) as address:
+        given = [f"policy={address}", *SMALL[:2], "methods=[restore]", "episodes=3", "restore.steps=2"]
+        run_command("calibrate", *given, "output=known", cwd=tmp_path)
+        run = partial(evaluate, address, "methods=[restore]", "faults=[fog]", "calibration=known")
+        run()
+        assert len(read_rows(tmp_path / "run")) == 2
+        model["gain"] = 0.5
+        assert "made for other weights" in run(output="other", status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "file", "message"),
     [
