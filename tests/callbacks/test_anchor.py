@@ -113,6 +113,27 @@ def test_a_covered_lens_is_blank_and_the_harshest_corruptions_are_not(episodes):
             assert not is_blank(corrupt(frame, name, severity, rng)), name
 
 
+@pytest.mark.parametrize("radius", [8, 16, 26, 38])
+@pytest.mark.parametrize("colour", [(224, 172, 140), (60, 40, 30)])
+@pytest.mark.parametrize("softness", [0.1, 3])
+def test_a_hand_of_any_size_before_a_working_camera_is_passed_on_as_it_is(
+    pocket, nominal, episodes, radius, colour, softness
+):
+    mask = cv2.circle(np.zeros((64, 64), np.float32), (38, 45), radius, 1, -1)
+    mask, (first, *later) = cv2.GaussianBlur(mask, (0, 0), softness)[..., None], episodes[-1][:3]
+    shown = [first] + [
+        replace(
+            each,
+            frames={
+                role: (f + mask * (np.array(colour) - f)).astype("u1") for role, f in each.frames.items()
+            },
+        )
+        for each in later
+    ]
+    seen = watch(pocket, nominal, shown).seen
+    assert [error(seen, shown, role) for role in ROLES] == [0, 0]
+
+
 def test_it_stands_aside_in_a_scene_that_it_does_not_know(pocket, nominal, episodes, caplog):
     elsewhere = [
         replace(each, frames={role: 255 - frame[::-1] for role, frame in each.frames.items()})

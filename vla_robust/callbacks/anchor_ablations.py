@@ -14,6 +14,9 @@ class _NoGate(FrameRestorer):
     def oddness(self, frame: np.ndarray) -> float:
         return np.inf
 
+    def obstructed(self, small: np.ndarray, recalled: np.ndarray, distortion: Distortion) -> bool:
+        return False
+
 
 class _NoNominalFrames(FrameRestorer):
     """The last clean frame stands in for every recall."""

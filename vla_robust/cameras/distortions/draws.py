@@ -41,7 +41,7 @@ class Draws:
         return self._empty(channels, 1, 1).uniform_(low, high, generator=self._generator)
 
     def log_uniform(self, low: float, high: float, channels: int = 1) -> Tensor:
-        return self.uniform(math.log(low), math.log(high), channels).exp_()
+        return self.uniform(math.log(min(low, high)), math.log(high), channels).exp_()
 
     def chance(self, probability: float) -> Tensor:
         return self.uniform() < probability
@@ -54,7 +54,7 @@ class Draws:
 
     def length(self, longest: float) -> Tensor:
         """From just under a pixel up to `longest`, evenly on a log scale."""
-        return self.log_uniform(min(0.8 / self.side, longest), longest)
+        return self.log_uniform(0.8 / self.side, longest)
 
     def colour(self) -> Tensor:
         """From grey to saturated, and from black to white."""
@@ -88,7 +88,7 @@ class Draws:
         cell, that it is periodic, and that its cells are not aligned with the frame.
         """
         across, along = self.axes(turned)
-        cells = self.log_uniform(min(fewest, most), most)
+        cells = self.log_uniform(fewest, most)
         stretch = self.log_uniform(0.6, 1.7) * ~self.chance(banded)
         place = torch.cat([across * cells, along * (cells * stretch)], dim=1) + self.uniform(0, 4, 2)
         if repeated:

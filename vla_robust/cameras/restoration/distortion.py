@@ -43,12 +43,14 @@ class Distortion:
     kalman_gain: np.ndarray
 
     def restore(self, seen: np.ndarray, recalled: np.ndarray) -> np.ndarray:
-        gains, kalman_gain = (
-            by_ring.astype(np.float32).take(self.spectrum.ring_of, axis=-1)
-            for by_ring in (self.gains, self.kalman_gain.transpose(1, 2, 0))
-        )
-        residual = seen - self.colours.astype(np.float32) @ (gains * recalled)
-        return recalled + np.einsum("ijn,jn->in", kalman_gain, residual)
+        kalman_gain = self._spread(self.kalman_gain.transpose(1, 2, 0))
+        return recalled + np.einsum("ijn,jn->in", kalman_gain, seen - self.apply(recalled))
+
+    def apply(self, true: np.ndarray) -> np.ndarray:
+        return self.colours.astype(np.float32) @ (self._spread(self.gains) * true)
+
+    def _spread(self, by_ring: np.ndarray) -> np.ndarray:
+        return by_ring.astype(np.float32).take(self.spectrum.ring_of, axis=-1)
 
 
 class Moments:

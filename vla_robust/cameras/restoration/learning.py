@@ -1,15 +1,13 @@
 """From a rig's clean episodes to its restorer: shipped or trained, and each camera's threshold."""
 
-import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -31,27 +29,30 @@ TOLERANCE = 2.0
 
 @dataclass(frozen=True)
 class Shipped:
-    path: Path
-    frame_shape: list[int]
+    name: str
+    side: int
     gain: float
+    """In dB, on the camera where it is lowest."""
+    digest: str
+    """Of the file. Being in the code, it keeps the calibrations and results of other weights from reuse."""
+
+    @property
+    def path(self) -> Path:
+        return Path(str(files("vla_robust.shipped"))) / "restorers" / f"{self.name}.safetensors"
 
     def network(self, device: torch.device) -> RestorerNetwork:
         return RestorerNetwork.of(load_file(self.path)).to(device)
+
+
+SHIPPED: tuple[Shipped, ...] = ()
+"""The smallest frames first."""
 
 
 @dataclass(frozen=True)
 class Learned:
     weights: dict[str, Tensor]
     thresholds: dict[str, float]
-    figures: dict[str, Any] = field(default_factory=dict)
-
-
-def shipped_restorers() -> list[Shipped]:
-    found = []
-    for path in sorted(Path(str(files("vla_robust.shipped"))).glob("restorers/*.safetensors")):
-        with safe_open(path, "pt") as file:
-            found.append(Shipped(path, **json.loads(file.metadata()["vla_robust"])))
-    return found
+    figures: dict[str, Any]
 
 
 def learn_restorer(
@@ -82,7 +83,7 @@ def learn_restorer(
     network = RestorerNetwork.of(weights)
     thresholds = {name: _threshold(network, frames) for name, frames in spared.items()}
     gains = {name: round(gain(network, frames), 1) for name, frames in spared.items()}
-    return Learned(weights, thresholds, {"start": start and start.path.stem, "steps": steps, "gains": gains})
+    return Learned(weights, thresholds, {"start": start and start.name, "steps": steps, "gains": gains})
 
 
 @torch.no_grad()
@@ -107,12 +108,11 @@ def _threshold(network: RestorerNetwork, frames: Tensor) -> float:
 def _nearest(frames: Mapping[str, Tensor]) -> Shipped | None:
     """The smallest that is as large as these frames, since a smaller one never learned their detail."""
     longest = max(max(each.shape[1:3]) for each in frames.values())
-    ranked = sorted(shipped_restorers(), key=lambda each: max(each.frame_shape))
-    return next((each for each in ranked if max(each.frame_shape) >= longest), ranked[-1] if ranked else None)
+    return next((each for each in SHIPPED if each.side >= longest), SHIPPED[-1] if SHIPPED else None)
 
 
 def _suits(shipped: Shipped, network: RestorerNetwork, frames: Mapping[str, Tensor]) -> bool:
-    if any(list(own.shape[1:]) != shipped.frame_shape for own in frames.values()):
+    if any(own.shape[1:3] != (shipped.side, shipped.side) for own in frames.values()):
         return False
     if any(_threshold(network, own) > 2 * MARGIN for own in frames.values()):
         return False
