@@ -18,7 +18,12 @@ def hand(frame, rng):
     size = FINE * min(height, width) * rng.uniform(0.07, 0.16)
     palm, heading = FINE * rng.uniform(0.25, 0.75, 2) * (width, height), rng.uniform(0, 2 * np.pi)
     mask = np.zeros((FINE * height, FINE * width), np.uint8)
-    limbs = [(np.pi, 20, 1.3), (0, 0.3, 2), (1.1, 1.6, 0.45), *((turn, 2.2, 0.4) for turn in (-0.45, -0.15, 0.15, 0.45))]
+    limbs = [
+        (np.pi, 20, 1.3),
+        (0, 0.3, 2),
+        (1.1, 1.6, 0.45),
+        *((turn, 2.2, 0.4) for turn in (-0.45, -0.15, 0.15, 0.45)),
+    ]
     for turn, length, thickness in limbs:
         tip = palm + size * length * np.array([np.cos(heading + turn), np.sin(heading + turn)])
         cv2.line(mask, palm.astype(int), tip.astype(int), 255, max(1, round(size * thickness)))
@@ -30,12 +35,17 @@ def hand(frame, rng):
 def box(frame, rng):
     """A new object, from 5 to 20% of the frame's height, with a lit top and a darker side."""
     height, width = frame.shape[:2]
-    sides, centre = FINE * min(height, width) * rng.uniform(0.05, 0.2, 2), FINE * rng.uniform(0.15, 0.85, 2) * (width, height)
+    sides, centre = (
+        FINE * min(height, width) * rng.uniform(0.05, 0.2, 2),
+        FINE * rng.uniform(0.15, 0.85, 2) * (width, height),
+    )
     top = cv2.boxPoints((tuple(centre), tuple(sides), rng.uniform(0, 90))).astype(np.int32)
     body = cv2.convexHull(np.concatenate([top, top + np.int32([0, sides.min() / 3])]))
     mask, colour = np.zeros((FINE * height, FINE * width), np.uint8), rng.uniform(0, 255, 3)
     picture = np.full((*mask.shape, 3), 0.65 * colour, np.float32)
-    return _pasted(frame, cv2.fillConvexPoly(picture, top, colour.tolist()), cv2.fillConvexPoly(mask, body, 255))
+    return _pasted(
+        frame, cv2.fillConvexPoly(picture, top, colour.tolist()), cv2.fillConvexPoly(mask, body, 255)
+    )
 
 
 def moved(frame, rng):
