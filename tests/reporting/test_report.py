@@ -74,7 +74,7 @@ def test_the_page_needs_no_other_file_and_keeps_labels_as_text(folder):
     links = [value for _, tag in page.tags for name, value in tag.items() if name in ("src", "href")]
     assert all(link.startswith("data:") for link in links)
     assert not re.search(r"url\(|@import", "".join(page.texts))
-    assert [tag for tag, _ in page.tags if tag in ("img", "script")] == ["img", "img"]
+    assert [tag for tag, _ in page.tags if tag in ("img", "script")] == ["img"] * 5
     assert MARKUP in page.texts
 
 

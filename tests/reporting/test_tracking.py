@@ -83,6 +83,11 @@ def test_the_reports_tables_reach_the_run(tmp_path):
     assert (logged["success/frozen/fog"], logged["gain/salt/2 faults pooled"]) == (0, 1)
     paths = list(folder.glob("wandb/offline-run-*/files/media/table/report/*.table.json"))
     assert len(paths) == 8
+    media = [
+        path.name.partition("_")[0] for path in folder.glob("wandb/offline-run-*/files/media/*/figures/*")
+    ]
+    assert sorted(media) == ["gains", "gains", "success", "success"]
+    assert "salt raises success" in logged["opening/helps"]
     (gains,) = (json.loads(path.read_text()) for path in paths if path.name.startswith("gains"))
     assert [line[gains["columns"].index("recovered")] for line in gains["data"]] == [None, 1, 1, 1]
 

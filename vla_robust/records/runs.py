@@ -31,6 +31,8 @@ TRIALS = "trials"
 """The kind of a manifest, and of a summary, of trials on a real robot."""
 OFFLINE = "offline"
 """The same for an evaluation on a recording, whose rows are `OfflineRow`s."""
+MARGIN = 0.1
+"""By default, the least difference in progress that is worth having."""
 Traces = dict[str, np.ndarray]
 """For each name, a number for every replan of an episode. NaN is not traced."""
 
@@ -84,7 +86,24 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return len(self.rows) >= self.planned
+        return len(self.rows) >= self.planned or bool(self.manifest.get("sequential", {}).get("settled"))
+
+    @property
+    def sequential(self) -> bool:
+        """Whether it was planned to stop once its comparisons are settled."""
+        return bool(self.manifest.get("sequential") or self.settings.get("sequential"))
+
+    @property
+    def margin(self) -> float | None:
+        return (self.manifest.get("sequential") or self.settings).get("margin")
+
+    @property
+    def stoppable(self) -> bool:
+        """Whether its size may depend on its results, as for a sheet that is scored before its end."""
+        if self.sequential or not self.real:
+            return self.sequential
+        last = self.manifest["trials"][-1]
+        return all((row["task"], row["placement"]) != (last["task"], last["placement"]) for row in self.rows)
 
 
 def load_run(folder: Path | str) -> Run:
@@ -165,6 +184,11 @@ def read_manifest(folder: Path, kinds: Collection[str] = ("evaluate", TRIALS, OF
 
 def _refuse_stale(folder: Path, manifest: Mapping[str, Any]) -> None:
     sheet, reading = folder / SHEET, manifest.get("reading")
+    if not reading and manifest["settings"].get("blind"):
+        raise InputError(
+            f"{sheet} is blind, so it has no report yet. `trials` with output={folder} writes one when the "
+            "trials end, or now with unblind=true."
+        )
     if not reading or (sheet.is_file() and sheet_digest(sheet.read_bytes()) != reading["digest"]):
         cause = "has changed since it was read" if reading else "has given no finished trial yet"
         raise InputError(f"{sheet} {cause}. Fill it in, and run `trials` with output={folder}.")

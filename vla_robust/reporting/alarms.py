@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from vla_robust.metrics.statistics import wilson
-from vla_robust.reporting.replans import Replans, Traced, mean, quantile
+from vla_robust.reporting.replans import AROUND_ONSET, Replans, Traced, mean, quantile
 
 ALARM = "_alarm"
 
@@ -35,6 +35,35 @@ def describe_alarms(replans: Replans, clean: Replans | None) -> Iterator[dict[st
             "failures_alarmed": mean(alarmed[failed]),
             "equal_length_rate": mean(_peaks(pairs, trace)[0]),
             "auroc": auroc(*_peaks(pairs, f"{name}_score")),
+        }
+
+
+def alarm_curves(replans: Replans, clean: bool) -> Iterator[dict[str, Any]]:
+    """For the gate and each alarm, the share of episodes in which it has fired by each replan.
+
+    Replans count from the onset, in the episodes whose fault began, or with no fault from the start.
+    """
+    times = replans.index if clean else replans.since_onset
+    episodes, known = (
+        len(replans.onsets) if clean else int(np.isfinite(replans.onsets).sum()),
+        np.isfinite(times),
+    )
+    for trace in (
+        name for name in replans.names if episodes and (name.endswith(ALARM) or name == "gate_open")
+    ):
+        first = times[replans.first(replans.flagged([trace]) & known)]
+        # To just past the last first alarm, after which the curve is flat.
+        end = (
+            times[known].max()
+            if clean
+            else min(times[known].max(), max(AROUND_ONSET[-1], first.max(initial=0) + 1))
+        )
+        span = range(int(max(times[known].min(), AROUND_ONSET[0])), int(end) + 1)
+        points = [{"replan": time, "alarmed": int((first <= time).sum()) / episodes} for time in span]
+        yield {
+            "name": trace.removesuffix(ALARM).removesuffix("_open"),
+            "episodes": episodes,
+            "points": points,
         }
 
 

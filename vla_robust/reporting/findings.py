@@ -1,17 +1,64 @@
 """The few results that a report opens with."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from vla_robust.records.runs import TRIALS
+from vla_robust.reporting.formats import change, listed, number
 
 WITHHELD = "withheld"
 """The verdict on an indicator that fell, but not clearly where the robot did as much as its partner."""
 WHY_WITHHELD = "lower, but perhaps only because the robot does less"
 
+ANYTIME = (
+    "The number of {unit}s may depend on their results, so all intervals and p-values are anytime-valid: "
+    "wider than those of a fixed sample, and right wherever one stops."
+)
+
 
 def is_real(summary: Mapping[str, Any]) -> bool:
     return summary.get("kind") == TRIALS
+
+
+def advice_lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """For each comparison that may stop early, what to do, and the evidence."""
+    for entry in summary["sequential"]:
+        arm, baseline = entry["arm"], summary["baseline"]
+        said = {
+            "better": f"stop: {arm} is better",
+            "worse": f"stop: {baseline} is better",
+            "no difference": "stop: no difference worth having",
+        }.get(entry["verdict"], "go on")
+        faults = entry["faults"][0] if len(entry["faults"]) == 1 else f"{len(entry['faults'])} faults"
+        found = f"{change(entry)} points" if entry["pairs"] else "not known"
+        why = f"The {entry['measure']} of {arm} against {baseline} ({faults}) is "
+        why += f"{found} after {entry['pairs']} pairs."
+        if entry["verdict"] == "no difference":
+            why += f" That is within {number(entry['margin'])} points."
+        if entry["verdict"] == "go on" and entry["waiting"]:
+            why += f" Another {entry['waiting']} will count once the other faults and tasks have caught up."
+        if entry["verdict"] == "go on" and summary["finished"]:
+            why += f" The {'sheet' if is_real(summary) else 'run'} has ended, so going on takes "
+            why += "a second one." if is_real(summary) else "more `episodes`."
+        yield said, why
+
+
+def scope(summary: Mapping[str, Any]) -> Iterator[str]:
+    """What the verdicts are about."""
+    seeds = {arm["label"]: 1 for arm in summary["arms"]}
+    for cell in summary["cells"]:
+        seeds[cell["arm"]] = max(seeds[cell["arm"]], len(cell["seeds"]))
+    for count in sorted(set(seeds.values()) - {1}):
+        arms = [arm for arm in seeds if seeds[arm] == count]
+        yield f"The intervals of {listed(arms)} include the variation between {count} training seeds."
+    lone = [arm for arm in seeds if seeds[arm] == 1]
+    if lone and (len(lone) == len(seeds) or lone != [summary["baseline"]]):
+        which = "Each verdict" if len(lone) == len(seeds) else f"A verdict on {listed(lone)}"
+        yield f"{which} is about that checkpoint only: another training seed may give another result."
+    elif lone:
+        yield f"{lone[0]} is one checkpoint."
+    if summary["anytime"]:
+        yield ANYTIME.format(unit="trial" if is_real(summary) else "episode")
 
 
 def unrecorded(summary: Mapping[str, Any], comparison: Mapping[str, Any]) -> bool:

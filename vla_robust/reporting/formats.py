@@ -1,6 +1,6 @@
 """How numbers and labels are written, the same in the terminal, the tables and the page."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 MISSING = "n/a"
@@ -39,14 +39,44 @@ def change(paired: Mapping[str, Any] | None, share: bool = True) -> str:
     return f"{number(paired['difference'], share, '+')} {interval(paired, share, '+')}"
 
 
-def p_value(p: float) -> str:
-    return "<0.001" if p < 0.001 else f"{p:.3f}"
+def p_value(p: float | None) -> str:
+    return MISSING if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def half_point(curve: Mapping[str, Any]) -> str:
+    """The severity at which half of the clean success is lost. Nothing is said of what was not run."""
+    if curve["half_is"] is None:
+        return MISSING
+    below, above = f"<{curve['first']:g}", f">{curve['last']:g}"
+
+    def shown(key: str, outside: str) -> str:
+        return (
+            outside if curve[key] is None else f"{curve[key]:.3g}" if curve[key] < 1 else f"{curve[key]:.1f}"
+        )
+
+    estimate = shown("half", below if curve["half_is"] == "below" else above)
+    if curve["half_low"] == curve["last"] or curve["half_high"] == curve["first"]:
+        return estimate
+    return f"{estimate} [{shown('half_low', below)}, {shown('half_high', above)}]"
+
+
+def intervals_are(summary: Mapping[str, Any]) -> str:
+    """What the intervals of rates are, for a caption."""
+    if summary["anytime"]:
+        return "95% anytime-valid intervals"
+    return "95% intervals" if any(arm["seeds"] for arm in summary["arms"]) else "95% Wilson intervals"
 
 
 def fault_of(comparison: Mapping[str, Any]) -> str:
     return (
         f"{len(comparison['faults'])} faults pooled" if comparison["fault"] is None else comparison["fault"]
     )
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    if len(names) > most + 1:
+        return f"{', '.join(names[:most])} and {len(names) - most} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def one_line(text: str) -> str:

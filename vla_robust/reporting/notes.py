@@ -7,11 +7,11 @@ from vla_robust.reporting.comparisons import Match
 from vla_robust.reporting.results import Arm, Results
 
 
-def run_notes(runs: Sequence[Run]) -> Iterator[str]:
+def run_notes(runs: Sequence[Run], settled: bool = False) -> Iterator[str]:
     for number, run in enumerate(runs, start=1):
         if run.real:
             notes = list(run.manifest["reading"]["notes"])
-            if not run.finished:
+            if not run.finished and not (settled and run.sequential):
                 unfinished = f"The sheet is unfinished: {len(run.rows)} of {run.planned} trials are done."
                 notes.insert(0, f"{unfinished} The others are left out, and do not count as failures.")
             yield from (f"Run {number}: {note}" if len(runs) > 1 else note for note in notes)
@@ -70,7 +70,7 @@ def pairing_notes(
             yield f"{arm.label} (E = {steps[0]}) is not paired with {reference.label} (E = {steps[1]})."
         elif not paired:
             yield f"{arm.label} shares no {unit} with {reference.label}, so it has no paired gain."
-        elif rows > paired:
+        elif rows > paired and not any(run.sequential and not run.real for run in results.runs):
             yield (
                 f"{rows - paired} {unit}s of {arm.label} or {reference.label} have no partner of the same "
                 f"{paired_by}. They count in success rates but not in paired gains."

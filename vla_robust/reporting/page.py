@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -13,16 +13,20 @@ from markupsafe import Markup
 
 from vla_robust.reporting import formats
 from vla_robust.reporting.calibrations import describe_calibration
+from vla_robust.reporting.figures.chart import Chart
+from vla_robust.reporting.figures.style import looks
 from vla_robust.reporting.findings import (
     WHY_WITHHELD,
+    advice_lines,
     clear_indicators,
     is_real,
     overall,
     unrecorded,
     worse_elsewhere,
 )
-from vla_robust.reporting.plots import arm_colours, gap_plots, trace_plots
-from vla_robust.reporting.tables import subgoal_table
+from vla_robust.reporting.opening import opening
+from vla_robust.reporting.plots import gap_plots, trace_plots
+from vla_robust.reporting.tables import seed_table, severity_table, subgoal_table
 from vla_robust.reporting.trace_tables import trace_tables
 
 _CLIP_BYTES = 25_000_000
@@ -31,7 +35,8 @@ _MOST_PLOTS = 12
 """Of traced names. The tables have them all."""
 
 
-def render_page(summary: Mapping[str, Any]) -> str:
+def render_page(summary: Mapping[str, Any], figures: Sequence[tuple[Chart, bytes]] = ()) -> str:
+    """`figures` has each chart with its SVG."""
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -55,7 +60,7 @@ def render_page(summary: Mapping[str, Any]) -> str:
         real=is_real(summary),
         unit="trial" if is_real(summary) else "episode",
         arms=[arm["label"] for arm in summary["arms"]],
-        colour=arm_colours(summary),
+        look=looks(summary["arms"]),
         cells={(cell["arm"], cell["fault"]): cell for cell in summary["cells"]},
         gains={(entry["arm"], entry["fault"]): entry for entry in summary["gains"]},
         clean=next((fault["label"] for fault in summary["faults"] if fault["clean"]), None),
@@ -68,6 +73,11 @@ def render_page(summary: Mapping[str, Any]) -> str:
     return templates.get_template("page.jinja").render(
         style=Markup(files(__package__).joinpath("page.css").read_text(encoding="utf-8")),
         overall=overall(summary),
+        opening=opening(summary),
+        advice=list(advice_lines(summary)),
+        figures=[(chart, _data_uri("image/svg+xml", svg)) for chart, svg in figures],
+        severities=severity_table(summary),
+        seeds=seed_table(summary),
         tasks=list(dict.fromkeys(task["task"] for cell in summary["cells"] for task in cell["tasks"])),
         plots=_embedded(gap_plots(summary)),
         clips=_embedded_clips(summary),

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -11,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
-_COLOURS = ("#5b6577", "#0072b2", "#d98200", "#9a4fb5", "#009e73", "#cc5c8f", "#3fa5dd", "#8a6d1d")
+from vla_robust.reporting.figures.style import looks
 
 STYLE: dict[Any, Any] = {
     "svg.hashsalt": "vla_robust",  # Otherwise the same data gives a different file each time.
@@ -25,7 +24,7 @@ STYLE: dict[Any, Any] = {
 
 
 def arm_colours(summary: Mapping[str, Any]) -> dict[str, str]:
-    return dict(zip((arm["label"] for arm in summary["arms"]), cycle(_COLOURS)))
+    return {arm: look.colour for arm, look in looks(summary["arms"]).items()}
 
 
 def gap_plots(summary: Mapping[str, Any]) -> dict[str, bytes]:
@@ -38,14 +37,14 @@ def gap_plots(summary: Mapping[str, Any]) -> dict[str, bytes]:
     if not curves:
         return {}
     points = np.hstack([curve for arms in curves.values() for curve in arms.values()])
-    colours, plots = arm_colours(summary), {}
+    arm_looks, plots = looks(summary["arms"]), {}
     with matplotlib.rc_context(STYLE):
         figure, axes = _figure(points[0])
         axes.set_ylim(0, 1.08 * np.nanmax(points[1:]) or 1)
         for fault, arms in curves.items():
             for arm, (replans, gaps, clean) in arms.items():
-                axes.plot(replans, clean, ":", color=colours[arm], linewidth=1)
-                axes.plot(replans, gaps, ".-", color=colours[arm], linewidth=1.5, markersize=4)
+                axes.plot(replans, clean, ":", color=arm_looks[arm].colour, linewidth=1)
+                axes.plot(replans, gaps, **arm_looks[arm].line, linewidth=1.5, markersize=3)
             plots[fault] = _take_svg(figure, axes)
     return plots
 
@@ -64,7 +63,7 @@ def trace_plots(
         faults.setdefault(curve["fault"], {})[curve["arm"]] = points
     points = np.hstack([curve for arms in faults.values() for curve in arms.values()])
     least, most = points[1:].min(), max([points[1:].max(), *thresholds.values()])
-    colours, plots = arm_colours(summary), {}
+    arm_looks, plots = looks(summary["arms"]), {}
     with matplotlib.rc_context(STYLE):
         figure, axes = _figure(points[0])
         if name == "updated":
@@ -80,10 +79,10 @@ def trace_plots(
             axes.yaxis.set_major_formatter("{x:g}")
         for fault, arms in faults.items():
             for arm, (replans, low, middle, high) in arms.items():
-                axes.fill_between(replans, low, high, color=colours[arm], alpha=0.15, linewidth=0)
-                axes.plot(replans, middle, ".-", color=colours[arm], linewidth=1.5, markersize=4)
+                axes.fill_between(replans, low, high, color=arm_looks[arm].colour, alpha=0.15, linewidth=0)
+                axes.plot(replans, middle, **arm_looks[arm].line, linewidth=1.5, markersize=3)
                 if arm in thresholds:
-                    axes.axhline(thresholds[arm], linestyle="--", color=colours[arm], linewidth=1)
+                    axes.axhline(thresholds[arm], linestyle="--", color=arm_looks[arm].colour, linewidth=1)
             plots[fault] = _take_svg(figure, axes)
     return plots
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from vla_robust.errors import InputError
 from vla_robust.records.runs import load_run
+from vla_robust.reporting.figures.catalogue import KINDS, build_charts
+from vla_robust.reporting.figures.chart import write_charts
 from vla_robust.reporting.offline.page import render_replays
 from vla_robust.reporting.offline.summary import summarize_replays
 from vla_robust.reporting.offline.tables import replay_tables
@@ -19,7 +21,7 @@ from vla_robust.reporting.tables import build_tables
 def write_report(
     runs: Sequence[Path], output: Path, baseline: str | None = None, labels: Mapping[str, str] | None = None
 ) -> dict[str, Any]:
-    """Write `summary.json`, `report.html` and `tables/` under `output`, and return the summary.
+    """Write `summary.json`, `report.html`, `tables/` and `figures/` under `output`, and return the summary.
 
     Args:
         runs: output folders of `evaluate`, `fit` or `trials`.
@@ -32,7 +34,6 @@ def write_report(
     loaded = [load_run(folder) for folder in runs]
     offline = any(run.offline for run in loaded)
     summary = (summarize_replays if offline else summarize)(loaded, baseline, labels)
-    page = (render_replays if offline else render_page)(summary)
     output = Path(output).expanduser()
     try:
         (output / "tables").mkdir(parents=True, exist_ok=True)
@@ -41,7 +42,12 @@ def write_report(
             f"Cannot write a report in {output}: {error.strerror}. Choose another output."
         ) from None
     (output / "summary.json").write_text(json.dumps(summary, indent=1) + "\n", encoding="utf-8")
+    charts = [] if offline else build_charts(summary)
+    warning = "" if summary["finished"] else "From an unfinished run."
+    drawn = write_charts(charts, output / "figures", KINDS, warning)
+    figures = [(chart, drawn[chart.name]) for chart in charts]
+    page = render_replays(summary) if offline else render_page(summary, figures)
     (output / "report.html").write_text(page, encoding="utf-8")
     for table in (replay_tables if offline else build_tables)(summary):
-        write_table(table, output / "tables", "" if summary["finished"] else "From an unfinished run.")
+        write_table(table, output / "tables", warning)
     return summary

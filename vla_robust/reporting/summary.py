@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
+from vla_robust.metrics.sequential import GO_ON
 from vla_robust.records.row import pick
 from vla_robust.records.runs import Run
 from vla_robust.reporting.cells import Cell
 from vla_robust.reporting.comparisons import SHOWN, Match, contrast, judge, match, recovered
 from vla_robust.reporting.notes import episode_notes, pairing_notes, run_notes
 from vla_robust.reporting.results import Arm, Condition, Results
+from vla_robust.reporting.sequential import describe_advice, make_anytime
 from vla_robust.reporting.severities import describe_severities
 from vla_robust.reporting.traces import describe_traces, trace_notes
 from vla_robust.reporting.trials import as_trials, operator_labels
@@ -29,8 +32,9 @@ def summarize(
     results = Results(runs, labels)
     reference = results.arms[0] if baseline is None else results.find_arm(baseline)
     events = list(dict.fromkeys(name for run in runs for row in run.rows for name in row.get("events", ())))
+    anytime = any(run.stoppable for run in runs)
     cells = {
-        (arm, condition): Cell(arm, condition, results.cells[arm, condition], events)
+        (arm, condition): Cell(arm, condition, results.cells[arm, condition], events, anytime)
         for condition in results.conditions
         for arm in results.arms
         if (arm, condition) in results.cells
@@ -46,19 +50,22 @@ def summarize(
         for (arm, condition), cell in cells.items()
         if arm in clean and not condition.clean
     ]
-    gains = [
-        _labels(m) | contrast([m]) | {"recovered": recovered([m], clean.get(reference))}
-        for m in against_baseline
-        if m.episodes
-    ]
-    pooled = list(_pooled(results.arms, against_baseline, clean.get(reference)))
+    gains = _gains(against_baseline, clean)
+    pooled = list(_pooled(results.arms, against_baseline, clean))
+    against_own = list(_against_own_policy(cells, reference))
+    own_gains, own_pooled = _gains(against_own, clean), list(_pooled(results.arms, against_own, clean))
     costs = [_labels(m) | contrast([m]) for m in against_clean if m.episodes]
-    for table in (gains, pooled, costs):
+    for table in (gains, pooled, costs, own_gains, own_pooled):
         judge(table)
     by_replan = describe_traces(results, reference)
+    if anytime:
+        make_anytime(by_replan["traces"])
+    advice = list(describe_advice(results, cells, reference))
+    settled = bool(advice) and all(entry["verdict"] != GO_ON for entry in advice)
+    ended = [run.finished or (run.real and run.sequential and settled) for run in runs]
     real, settings = runs[0].real, runs[0].settings
     notes = [
-        *run_notes(runs),
+        *run_notes(runs, settled),
         *results.notes,
         *pairing_notes(results, reference, against_baseline, against_clean),
         *episode_notes(results),
@@ -71,7 +78,9 @@ def summarize(
         "indicators": {
             name: asdict(kind) for name, kind in (operator_labels(events) if real else SHOWN).items()
         },
-        "finished": all(run.finished for run in runs),
+        "finished": all(ended),
+        "anytime": anytime,
+        "sequential": advice,
         "baseline": reference.label,
         "arms": [asdict(arm) for arm in results.arms],
         "faults": [{"label": c.label, "clean": c.clean, "settings": c.settings} for c in results.conditions],
@@ -79,6 +88,7 @@ def summarize(
         "cells": [cell.describe(clean.get(arm)) for (arm, _), cell in cells.items()],
         "gains": gains,
         "pooled": pooled,
+        "own_gains": [*own_gains, *own_pooled],
         "costs": costs,
         "averages": list(_averages(results, cells)),
         "severities": list(describe_severities(cells)),
@@ -93,14 +103,38 @@ def _labels(m: Match) -> dict[str, Any]:
     return {"arm": m.candidate.arm.label, "fault": m.candidate.condition.label}
 
 
-def _pooled(arms: Sequence[Arm], matches: Sequence[Match], clean: Cell | None) -> Iterator[dict[str, Any]]:
+def _gains(matches: Sequence[Match], clean: Mapping[Arm, Cell]) -> list[dict[str, Any]]:
+    return [_labels(m) | _gain([m], clean) for m in matches if m.episodes]
+
+
+def _gain(matches: Sequence[Match], clean: Mapping[Arm, Cell]) -> dict[str, Any]:
+    against = matches[0].baseline.arm
+    return contrast(matches) | {"against": against.label, "recovered": recovered(matches, clean.get(against))}
+
+
+def _against_own_policy(cells: _Cells, baseline: Arm) -> Iterator[Match]:
+    """On the other policies, each method against the baseline's, so that only the method differs."""
+    for (arm, condition), cell in cells.items():
+        if arm.method != baseline.method and arm.settings["policy"] != baseline.settings["policy"]:
+            wanted = arm.policy, arm.settings["policy"], baseline.method, condition
+            own = (
+                each
+                for (a, c), each in cells.items()
+                if (a.policy, a.settings["policy"], a.method, c) == wanted
+            )
+            yield from (match(each, cell) for each in islice(own, 1))
+
+
+def _pooled(
+    arms: Sequence[Arm], matches: Sequence[Match], clean: Mapping[Arm, Cell]
+) -> Iterator[dict[str, Any]]:
     for arm in arms:
         own = [
             m for m in matches if m.candidate.arm is arm and m.episodes and not m.candidate.condition.clean
         ]
         if len(own) > 1:
             labels = {"arm": arm.label, "fault": None, "faults": [m.candidate.condition.label for m in own]}
-            yield labels | contrast(own) | {"recovered": recovered(own, clean)}
+            yield labels | _gain(own, clean)
 
 
 def _averages(results: Results, cells: _Cells) -> Iterator[dict[str, Any]]:

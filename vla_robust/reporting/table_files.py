@@ -8,20 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vla_robust.reporting.formats import one_line
-
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    # After a line break, a bare [ or * would be read as its argument.
-    | {character: f"{{{character}}}" for character in "[]*"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
-)
+from vla_robust.reporting.latex import latex_table
 
 
 @dataclass(frozen=True)
@@ -46,11 +33,15 @@ def write_table(table: Table, folder: Path, warning: str = "") -> None:
         return
     caption = f"{table.caption} {warning}".strip()
     markdown.write_text(_markdown(table, caption), encoding="utf-8")
-    latex.write_text(_latex(table, caption), encoding="utf-8")
-    with values.open("w", encoding="utf-8", newline="") as file:
+    latex.write_text(latex_table(table.header, table.lines, table.labels, caption), encoding="utf-8")
+    write_csv(table.records, values)
+
+
+def write_csv(records: Sequence[dict[str, Any]], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_inert, table.records[0]))
-        writer.writerows(map(_inert, record.values()) for record in table.records)
+        writer.writerow(map(_inert, records[0]))
+        writer.writerows(map(_inert, record.values()) for record in records)
 
 
 def _inert(value: Any) -> Any:
@@ -72,23 +63,3 @@ def _markdown(table: Table, caption: str) -> str:
     rule = ["---"] * table.labels + ["---:"] * (len(table.header) - table.labels)
     head, *body = (line([*map(escape, texts)]) for texts in (table.header, *table.lines))
     return f"{escape(caption)}\n\n{head}{line(rule)}{''.join(body)}"
-
-
-def _latex(table: Table, caption: str) -> str:
-    def line(texts: Sequence[str], labels: int) -> str:
-        cells = [one_line(text).translate(_LATEX) for text in texts]
-        cells[labels:] = [re.sub(r"-(?=\d)", "$-$", cell) for cell in cells[labels:]]
-        return " & ".join(cells) + r" \\"
-
-    columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
-    lines = [
-        f"% {one_line(caption)} Needs the booktabs package.",
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\toprule",
-        line(table.header, len(table.header)),
-        r"\midrule",
-        *(line(texts, table.labels) for texts in table.lines),
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
-    return "\n".join(lines) + "\n"

@@ -5,7 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from vla_robust.reporting.findings import WHY_WITHHELD, is_real
-from vla_robust.reporting.formats import ARM, MISSING, change, fault_of, number, p_value, rate
+from vla_robust.reporting.formats import (
+    ARM,
+    MISSING,
+    change,
+    fault_of,
+    half_point,
+    intervals_are,
+    number,
+    p_value,
+    rate,
+)
 from vla_robust.reporting.table_files import Table
 from vla_robust.reporting.trace_tables import trace_tables
 
@@ -18,11 +28,14 @@ def build_tables(summary: _Summary) -> list[Table]:
     tables = [
         _success(summary),
         _methods(summary),
+        seed_table(summary),
+        severity_table(summary),
         _tasks(summary),
         subgoal_table(summary),
         _indicators(summary),
         _changes("gains", baseline, gains),
         _verdicts("gain_verdicts", baseline, gains, summary),
+        own_gain_table(summary),
         _changes("costs", "clean", summary["costs"]),
         _verdicts("cost_verdicts", "clean", summary["costs"], summary),
         *trace_tables(summary),
@@ -47,18 +60,63 @@ def subgoal_table(summary: _Summary) -> Table:
     )
 
 
+def own_gain_table(summary: _Summary) -> Table:
+    return _changes("own_gains", "the baseline's method on the same policy", summary["own_gains"])
+
+
+def seed_table(summary: _Summary) -> Table:
+    """Only recipes with several training seeds are in it."""
+    cells = [cell for cell in summary["cells"] if cell["seeds"]]
+    records = [
+        {"arm": cell["arm"], "fault": cell["fault"], **seed} for cell in cells for seed in cell["seeds"]
+    ]
+    seeds = list(dict.fromkeys(record["seed"] for record in records))
+    lines = [
+        [cell["arm"], cell["fault"], *(number(own.get(seed)) for seed in seeds), rate(cell)]
+        for cell in cells
+        for own in [{seed["seed"]: seed["success"] for seed in cell["seeds"]}]
+    ]
+    caption = "Success in % for each training seed, and for the recipe with its 95% interval."
+    header = [ARM, "Fault", *(f"Seed {seed}" if seed.isdigit() else seed for seed in seeds), "Recipe"]
+    return Table("seeds", caption, records, header, lines, 2)
+
+
+def severity_table(summary: _Summary) -> Table:
+    records = [{key: curve[key] for key in curve if key != "points"} for curve in summary["severities"]]
+    lines = [
+        [
+            *(r["arm"], r["fault"], f"{r['first']:g} to {r['last']:g}"),
+            rate({"success": r["area"], "low": r["area_low"], "high": r["area_high"]}),
+            half_point(r),
+        ]
+        for r in records
+    ]
+    caption = (
+        "The area under success against severity, in % of the most, and the severity at which half of the "
+        "clean success is lost, with 95% intervals. < and > mean that it lies outside the sweep."
+    )
+    return Table("severity", caption, records, [ARM, "Fault", "Sweep", "Area %", "Half lost at"], lines, 2)
+
+
+def _count(cell: _Summary) -> str:
+    sizes = [seed["episodes"] for seed in cell["seeds"]]
+    return f"{len(sizes)}×{sizes[0]}" if len(set(sizes)) == 1 else str(cell["episodes"])
+
+
 def _success(summary: _Summary) -> Table:
     records = [
         {key: value for key, value in cell.items() if not isinstance(value, dict | list)}
         for cell in summary["cells"]
     ]
     arms = [arm["label"] for arm in summary["arms"]]
-    shown = {(cell["arm"], cell["fault"]): f"{rate(cell)} (n={cell['episodes']})" for cell in records}
+    shown = {(cell["arm"], cell["fault"]): f"{rate(cell)} (n={_count(cell)})" for cell in summary["cells"]}
     lines = [
         [fault["label"], *(shown.get((arm, fault["label"]), MISSING) for arm in arms)]
         for fault in summary["faults"]
     ]
-    return Table("success", "Success in %, with 95% Wilson intervals.", records, ["Fault", *arms], lines, 1)
+    return Table(
+        "success", f"Success in %, with {intervals_are(summary)}.", records, ["Fault", *arms], lines, 1
+    )
 
 
 def _methods(summary: _Summary) -> Table:
@@ -179,4 +237,4 @@ def _over(summary: _Summary, scope: str) -> str:
 
 
 def _place(entry: _Summary, against: str) -> dict[str, Any]:
-    return {"arm": entry["arm"], "fault": fault_of(entry), "against": against}
+    return {"arm": entry["arm"], "fault": fault_of(entry), "against": entry.get("against", against)}

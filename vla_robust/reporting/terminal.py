@@ -13,13 +13,15 @@ from vla_robust.records.runs import OFFLINE
 from vla_robust.reporting.findings import (
     WHY_WITHHELD,
     WITHHELD,
+    advice_lines,
     clear_indicators,
     is_real,
     overall,
+    scope,
     unrecorded,
     worse_elsewhere,
 )
-from vla_robust.reporting.formats import ARM, change, fault_of, number, one_line, p_value, rate
+from vla_robust.reporting.formats import ARM, change, fault_of, half_point, number, one_line, p_value, rate
 from vla_robust.reporting.offline.tables import print_replays
 
 _LOG_WIDTH = 120
@@ -66,8 +68,18 @@ def print_summary(summary: Mapping[str, Any], console: Console | None = None) ->
     if changes:
         against = summary["baseline"] if several else "clean"
         lines[0] += f" Differences are in points, paired with {against}."
-    for line in [*lines, *_verdict_lines(summary), *(f"Note: {note}" for note in summary["notes"])]:
+    lines += [*scope(summary), *_severity_lines(summary), *_verdict_lines(summary)]
+    for line in [*lines, *(f"Note: {note}" for note in summary["notes"])]:
         console.print(Text(one_line(line)))
+    for said, why in advice_lines(summary):
+        console.print(Text(one_line(why)), Text(one_line(said), "bold"), sep="\n")
+
+
+def _severity_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    for curve in summary["severities"]:
+        area = rate({"success": curve["area"], "low": curve["area_low"], "high": curve["area_high"]})
+        half = f", half of clean success at {half_point(curve)}" if curve["half_is"] else ""
+        yield f"Curve of {curve['arm']}, {curve['fault']}: area {area}{half}"
 
 
 def _verdict_lines(summary: Mapping[str, Any]) -> Iterator[str]:

@@ -14,11 +14,13 @@ _Columns = Mapping[str, tuple[str | None, Callable[[Any], str]]]
 
 def trace_tables(summary: _Entry) -> list[Table]:
     traces = summary["traces"]
+    intervals = f"95% {'anytime-valid' if summary['anytime'] else 'Wilson'} intervals"
+    intervals += " that leave out the variation between seeds" * any(arm["seeds"] for arm in summary["arms"])
     return [
         _table(
             "false_alarms",
             "Clean episodes in which the gate opened, and calibration episodes that opened a gate fitted "
-            "without them, in %, with 95% Wilson intervals.",
+            f"without them, in %, with {intervals}.",
             traces["false_alarms"],
             {
                 "Threshold": ("threshold", significant),
@@ -44,7 +46,7 @@ def trace_tables(summary: _Entry) -> list[Table]:
         ),
         _table(
             "alarms",
-            "Episodes with an alarm, in %, with 95% Wilson intervals. Early and caught split those whose "
+            f"Episodes with an alarm, in %, with {intervals}. Early and caught split those whose "
             "fault began by their first alarm. Delays are in replans. The last two columns cut each episode "
             "and its clean twin to one length.",
             traces["alarms"],

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 
 from vla_robust.metrics.statistics import wilson
-from vla_robust.reporting.alarms import ALARM, describe_alarms
+from vla_robust.reporting.alarms import ALARM, alarm_curves, describe_alarms
 from vla_robust.reporting.calibrations import gate_figures
 from vla_robust.reporting.replans import Replans, Traced, mean, quantile
 from vla_robust.reporting.results import Arm, Condition, Results
@@ -18,7 +18,16 @@ _UPDATED = ("updated", "actmad_updated")
 _ROLLED_BACK = ("rolled_back", "actmad_rolled_back")
 _DISTANCES = ("distance_before", "distance_after")
 _SHOWN_ELSEWHERE = {"latency", "gate_open", "gate_threshold", *_UPDATED, *_ROLLED_BACK}
-_KINDS = ("false_alarms", "gate_timing", "alarms", "updates", "values", "diagnostic", "curves")
+_KINDS = (
+    "false_alarms",
+    "gate_timing",
+    "alarms",
+    "updates",
+    "values",
+    "diagnostic",
+    "curves",
+    "alarm_curves",
+)
 _Entry = dict[str, Any]
 
 
@@ -45,6 +54,7 @@ def describe_traces(results: Results, baseline: Arm) -> dict[str, Any]:
             else:
                 control = None if conditions[0].clean else clean
                 found["alarms"] += [place | entry for entry in describe_alarms(replans, control)]
+                found["alarm_curves"] += [place | each for each in alarm_curves(replans, conditions[0].clean)]
             for kind, entry in _entries(replans, conditions):
                 found[kind].append(place | entry)
             if "latency" in replans.names:

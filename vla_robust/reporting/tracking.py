@@ -1,16 +1,20 @@
 """Weights & Biases, as a view of the local files. Nothing here runs unless the user asks for it."""
 
+import io
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vla_robust.errors import InputError
 from vla_robust.records.runs import OFFLINE
 from vla_robust.reporting.formats import fault_of
 from vla_robust.reporting.offline.tables import replay_scalars, replay_tables
 from vla_robust.reporting.tables import build_tables
+
+if TYPE_CHECKING:
+    from vla_robust.reporting.figures.chart import Chart
 
 STEP = "trainer/global_step"
 """The axis of every curve, under the name that Lightning's WandbLogger logs it by. W&B's own step must
@@ -56,25 +60,42 @@ def wandb_run(
 
 
 def log_report(run: Any, summary: Mapping[str, Any]) -> None:
-    """Log the report's tables, and put success rates and gains in the run's summary."""
-    wandb, offline = import_wandb(), summary.get("kind") == OFFLINE
-    tables = {
-        f"report/{table.name}": wandb.Table(
-            columns=list(table.records[0]), data=[list(record.values()) for record in table.records]
-        )
-        for table in (replay_tables if offline else build_tables)(summary)
-        if table.records
-    }
-    run.log(tables)
+    """Log the report's tables and figures, and put success rates and gains in the run's summary."""
+    from vla_robust.reporting.figures.catalogue import build_charts
+
+    offline = summary.get("kind") == OFFLINE
+    tables = (replay_tables if offline else build_tables)(summary)
+    media = chart_media([] if offline else build_charts(summary))
+    run.log({f"report/{table.name}": _table(table.records) for table in tables if table.records} | media)
     scalars = (replay_scalars if offline else _scalars)(summary)
     run.summary.update({"finished": summary["finished"], "notes": summary["notes"]} | scalars)
 
 
-def _scalars(summary: Mapping[str, Any]) -> dict[str, float]:
-    return {f"success/{cell['arm']}/{cell['fault']}": cell["success"] for cell in summary["cells"]} | {
-        f"gain/{entry['arm']}/{fault_of(entry)}": entry["success"]["difference"]
-        for entry in (*summary["gains"], *summary["pooled"])
+def _scalars(summary: Mapping[str, Any]) -> dict[str, Any]:
+    from vla_robust.reporting.opening import opening
+
+    gains = (*summary["gains"], *summary["pooled"])
+    return {
+        **{f"success/{cell['arm']}/{cell['fault']}": cell["success"] for cell in summary["cells"]},
+        **{f"gain/{each['arm']}/{fault_of(each)}": each["success"]["difference"] for each in gains},
+        **{f"opening/{topic}": text for topic, text in opening(summary).items()},
     }
+
+
+def chart_media(charts: Sequence["Chart"]) -> dict[str, Any]:
+    """Each figure as an image and its data as a table, for `run.log`."""
+    from PIL import Image
+
+    media = {}
+    for chart in charts:
+        image = Image.open(io.BytesIO(*chart.render("png")))
+        media[f"figures/{chart.name}"] = import_wandb().Image(image, caption=chart.caption)
+        media[f"figures/{chart.name}_data"] = _table(chart.records)
+    return media
+
+
+def _table(records: Sequence[Mapping[str, Any]]) -> Any:
+    return import_wandb().Table(columns=list(records[0]), data=[list(each.values()) for each in records])
 
 
 def _run_id(path: Path) -> str:

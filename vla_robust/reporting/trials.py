@@ -17,7 +17,9 @@ def operator_labels(events: Sequence[str]) -> dict[str, Indicator]:
 
 def as_trials(summary: dict[str, Any], runs: Sequence[Run], cells: Sequence[Cell]) -> dict[str, Any]:
     """Without what only a simulator measures, and with the operator's sub-goals and remarks."""
-    for entry in (entry for key in ("cells", "gains", "pooled", "costs") for entry in summary[key]):
+    for entry in (
+        entry for key in ("cells", "gains", "pooled", "own_gains", "costs") for entry in summary[key]
+    ):
         measured = entry["indicators"]["episode"]
         entry["indicators"] = {"episode": {name: measured[name] for name in summary["indicators"]}}
     for entry in summary["cells"]:
