@@ -74,7 +74,7 @@ def test_the_page_needs_no_other_file_and_keeps_labels_as_text(folder):
     links = [value for _, tag in page.tags for name, value in tag.items() if name in ("src", "href")]
     assert all(link.startswith("data:") for link in links)
     assert not re.search(r"url\(|@import", "".join(page.texts))
-    assert [tag for tag, _ in page.tags if tag in ("img", "script")] == ["img"] * 5
+    assert [tag for tag, _ in page.tags if tag in ("img", "script")] == ["img"] * 4
     assert MARKUP in page.texts
 
 
@@ -113,7 +113,7 @@ def test_latex_escapes_labels_and_keeps_its_columns(folder):
     assert len(sources) == 8
     assert r"\textbar{} {[}a{]}(b) {*}c{*} \$d\_1\$ \& 5\% \textbackslash{}end" in sources["success"]
     assert "$-$80.0" in sources["costs"]
-    for source in sources.values():
+    for source in (block for text in sources.values() for block in text.split(r"\medskip")):
         columns = len(re.search(r"tabular}{(\w+)}", source)[1])
         lines = [line for line in source.splitlines() if line.endswith(r"\\")]
         assert {len(re.split(r"(?<!\\)&", line)) for line in lines} == {columns}

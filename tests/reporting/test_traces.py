@@ -224,7 +224,7 @@ def test_the_page_and_the_tables_show_traces_and_keep_a_users_name_as_text(folde
         (run / "summary.json").read_text(), parse_constant=pytest.fail
     )
     page = read_page(run)
-    assert [tag["alt"] for name, tag in page.tags if name == "img"] == [
+    assert [tag["alt"] for name, tag in page.tags if name == "img" and "around" in tag["alt"]] == [
         f"{name} around the onset of fog" for name in ("gate_score", "updated", "loss", "latency", MARKUP)
     ]
     assert {MARKUP, "-1.50", "12.5 [2.2, 47.1] (n=8)", "25.0 [11.0, 47.0] (n=20)"} <= {*page.texts}

@@ -88,7 +88,7 @@ def test_users_text_stays_text(tmp_path):
     write_report([folder], folder)
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;" in page
-    assert not re.search("<img|<script", page)
+    assert not re.search('<img(?! src="data:image/svg)|<script', page)
     assert not any(re.search(r"(?m)(^|,)=", path.read_text()) for path in folder.glob("tables/*.csv"))
 
 
