@@ -1,15 +1,18 @@
 """Runs `lerobot-eval` and us on the same seeds of PushT or Meta-World, and compares outcomes and CPU time.
 
-    python benchmarks/environments.py POLICY [--task reach-v3] [--episodes 20] [--batch 1] [--max-steps N]
+    python benchmarks/environments.py [POLICY] [--task reach-v3] [--episodes 20] [--batch 1] [--max-steps N]
 
 With --task it is Meta-World, and without it PushT. Both sides run in this process, on one thread, with the
 policy's own n_action_steps, from LeRobot's default seed, and write no video. The time includes loading the
-policy and the simulator, and our report. A policy that samples gets other noise on each side.
+policy and the simulator, and our report. DDIM starts from zero noise on both sides.
+
+Without POLICY, `lerobot-train` takes one step of a small ACT, which then repeats roughly the mean action.
 """
 
 import argparse
 import io
 import json
+import subprocess
 import sys
 import tempfile
 import time
@@ -25,6 +28,7 @@ from vla_robust import run_benchmark
 from vla_robust.control import Method
 from vla_robust.envs.metaworld.config import MetaWorldConfig
 from vla_robust.envs.pusht.config import PushTConfig
+from vla_robust.envs.recording import Recording, record
 from vla_robust.policies.checkpoint.sources import find_policy
 
 SEED = 1000
@@ -100,9 +104,38 @@ def lerobot_episodes(policy, env, episodes, batch, folder):
     return found[:episodes]
 
 
+def barely_trained(env, folder):
+    data, run = record(env, Recording(episodes=3), folder / "data"), folder / "run"
+    model = "type=act chunk_size=16 n_action_steps=8 dim_model=16 n_heads=2 dim_feedforward=32 use_vae=false"
+    model += " pretrained_backbone_weights=null push_to_hub=false device=cpu"
+    flags = [f"policy.{flag}" for flag in model.split()] + [f"dataset.root={data}", f"output_dir={run}"]
+    flags += [
+        "dataset.repo_id=local/demos",
+        "steps=1",
+        "batch_size=2",
+        "num_workers=0",
+        "trackio.enable=false",
+    ]
+    command = [sys.executable, "-m", "lerobot.scripts.lerobot_train", *(f"--{flag}" for flag in flags)]
+    subprocess.run(command, check=True, capture_output=True)
+    return run / "checkpoints/last/pretrained_model"
+
+
+def without_noise():
+    from lerobot.policies.diffusion.modeling_diffusion import DiffusionModel
+
+    sample = DiffusionModel.conditional_sample
+
+    def from_zero(model, batch_size, global_cond=None, generator=None, noise=None):
+        noise = torch.zeros(batch_size, model.config.horizon, *model.config.action_feature.shape)
+        return sample(model, batch_size, global_cond, generator, noise)
+
+    DiffusionModel.conditional_sample = from_zero
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("policy")
+    parser.add_argument("policy", nargs="?")
     parser.add_argument("--task")
     parser.add_argument("--episodes", type=int, default=20)
     parser.add_argument("--batch", type=int, default=1)
@@ -110,7 +143,9 @@ def main():
     options = parser.parse_args()
     env = MetaWorldConfig([options.task]) if options.task else PushTConfig()
     env.max_steps = options.max_steps or env.max_steps
-    policy, sides = find_policy(options.policy), {}
+    scratch, sides = tempfile.TemporaryDirectory(), {}
+    policy = find_policy(options.policy) if options.policy else barely_trained(env, Path(scratch.name))
+    without_noise()
     torch.set_num_threads(1)
     for name, run in (("lerobot-eval", lerobot_episodes), ("ours", our_episodes)):
         with (
