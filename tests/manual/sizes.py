@@ -78,9 +78,9 @@ def shortened():
     """What no setting shrinks. `env.max_steps` would also cut the demonstrations and calibrations short."""
     from vla_robust.control import Calibrator
     from vla_robust.envs.libero.config import LiberoConfig
-    from vla_robust.evaluation.episodes import adversary, batching
+    from vla_robust.evaluation.episodes import adversary, scheduler
 
-    play, schedule, optimise = batching.play, Calibrator.schedule, adversary.optimise_patch
+    play, schedule, optimise = scheduler.play, Calibrator.schedule, adversary.optimise_patch
     build, simulators = LiberoConfig.build, {}
 
     def short_episode(env, controller, job, *others):
@@ -96,7 +96,7 @@ def shortened():
 
     with ExitStack() as held:
         for owner, name, value in [
-            (batching, "play", short_episode),
+            (scheduler, "play", short_episode),
             (Calibrator, "schedule", lambda self, tasks, _: schedule(self, tasks, NOMINAL_EPISODES)),
             (adversary, "optimise_patch", lambda *given: optimise(*given[:3], min(given[3], 1), *given[4:])),
             (adversary, "PATCH_EPISODES", 1),

@@ -19,9 +19,9 @@ def shipped_policies() -> dict[str, Path]:
 
 def is_server(source: object) -> bool:
     """Whether it is a policy server's address, or the YAML file that describes one."""
-    return str(source).lower().startswith(("ws://", "wss://")) or str(source).lower().endswith(
-        (".yaml", ".yml")
-    )
+    text = str(source)
+    is_file = text.lower().endswith((".yaml", ".yml")) and not Path(text).expanduser().is_dir()
+    return is_file or text.startswith(("ws://", "wss://"))
 
 
 def find_policy(source: str | Path | None) -> Path:
