@@ -85,7 +85,7 @@ def test_a_real_arms_policy_trains_without_a_simulator(tmp_path):
     printed = run_command(
         "fit", "recipe=blackout", *given, "trainer.max_steps=2", "output=run", cwd=tmp_path
     ).stdout
-    assert "No closed-loop evaluation" in printed
+    assert "are held out of the training" in printed and "Shift" in printed
     assert describe_policy(tmp_path / "run/policy").action_dim == 6
 
 

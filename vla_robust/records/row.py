@@ -107,10 +107,11 @@ class OfflineRow(RowKey):
     schedule_key: str
     state_hash: str
     action_shift: float | None
+    shift_from_onset: float | None
     action_error: float | None
     sampling_spread: float
     gripper_flips: float | None
-    held: float | None
+    held: float
     alarms: dict[str, Alarm]
     worst: Worst | None
     reference: Reference

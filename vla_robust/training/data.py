@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +23,7 @@ from vla_robust.policies.base import Policy
 from vla_robust.policies.cameras import match_cameras
 from vla_robust.training.module import FinetuneModule
 from vla_robust.training.order import batch_rows
+from vla_robust.training.plan import check_held_out
 from vla_robust.training.settings import TrainerSettings
 from vla_robust.training.signals import ignore_signals
 
@@ -39,6 +40,7 @@ class Demonstrations(LightningDataModule):
         batch_size: per process. The default depends on the policy family.
         cameras: the policy's camera name to the dataset's, for those that cannot be matched by name.
         keys: `state` and `action` to the dataset's column or columns, unless they are LeRobot's or openpi's.
+        held_out: the numbers of episodes to take no sample from.
         memory_gb: if the decoded frames fit in this much, they are decoded once. Otherwise `workers`
             processes decode each batch.
     """
@@ -51,6 +53,7 @@ class Demonstrations(LightningDataModule):
         batch_size: int | None = None,
         cameras: Mapping[str, str] | None = None,
         keys: Keys | None = None,
+        held_out: Collection[int] = (),
         seed: int = 0,
         memory_gb: float = TrainerSettings.memory_gb,
         workers: int = TrainerSettings.workers,
@@ -62,7 +65,8 @@ class Demonstrations(LightningDataModule):
         """Camera name to the dataset's key. Batches use the policy's keys."""
         _check_fit(policy, self.source)
         self.batch_size = batch_size or policy.batch_size
-        self.seed = seed
+        self.seed, self.held_out = seed, {*held_out}
+        check_held_out(self.source, self.held_out)
         pixels = sum(math.prod(self.source.frame_shape(key)) for key in self.cameras.values())
         self.in_memory = pixels * self.source.frames <= memory_gb * 1e9
         self.workers = 0 if self.in_memory else workers
@@ -84,7 +88,10 @@ class Demonstrations(LightningDataModule):
         An episode that is shorter than that still contributes its first frame.
         """
         self.source.fetch()
-        spans = (span[: max(1, len(span) - self._dropped)] for span in self.source.episodes.values())
+        spans: Iterator[range] = (
+            span for number, span in self.source.episodes.items() if number not in self.held_out
+        )
+        spans = (span[: max(1, len(span) - self._dropped)] for span in spans)
         spans = (span[self._skipped :] or span[-1:] for span in spans)
         return torch.cat([torch.arange(span.start, span.stop) for span in spans])
 

@@ -76,7 +76,16 @@ def check_training(
             source=f"the dataset {data}",
         )
     training_faults(settings, cameras)
+    check_held_out(dataset, settings.held_out or ())
     return TrainingPlan(start, dataset, cameras)
+
+
+def check_held_out(dataset: DatasetSource, numbers: Collection[int]) -> None:
+    dataset.check_episodes(numbers)
+    if not dataset.episodes.keys() - {*numbers}:
+        raise InputError(
+            f"held_out={sorted(numbers)} leaves no episode of {dataset} to train on. Name fewer."
+        )
 
 
 def training_faults(settings: TrainingSettings, cameras: Collection[str]) -> list[TrainingFault]:

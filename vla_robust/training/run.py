@@ -70,6 +70,7 @@ def train(
             model,
             batch_size=settings.trainer.batch_size,
             cameras=plan.cameras,
+            held_out=settings.held_out or (),
             seed=settings.seed,
             memory_gb=settings.trainer.memory_gb,
             workers=settings.trainer.workers,

@@ -235,6 +235,8 @@ class TrainingSettings:
     """`state` and `action` to the dataset's column or columns, unless they are LeRobot's or openpi's."""
     data_fps: float | None = None
     """The rate at which the dataset was really recorded, if its label is wrong."""
+    held_out: list[int] | None = None
+    """Episodes not to train on. If unset, `fit` picks a tenth to compare on, unless it has a simulator."""
 
     def __post_init__(self) -> None:
         check_components("train", self.train, COMPONENTS)

@@ -1,6 +1,7 @@
-"""`RobustnessEval`: closed-loop episodes beside anybody's LightningModule."""
+"""`RobustnessEval`: simulated or recorded episodes beside anybody's LightningModule."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,14 +13,13 @@ from vla_robust.control import Method
 from vla_robust.core.numbers import whole_number
 from vla_robust.envs.base import EnvConfig
 from vla_robust.errors import InputError
-from vla_robust.evaluation.lightning.logged import PREFIX, log_stage, possible_keys, scalars
+from vla_robust.evaluation.lightning.logged import PREFIX, log_stage
 from vla_robust.evaluation.lightning.module import RolloutModule
 from vla_robust.evaluation.lightning.monitors import Monitors
+from vla_robust.evaluation.lightning.replays import Replays
 from vla_robust.evaluation.lightning.rollouts import Rollouts, refuse_sharding
-from vla_robust.evaluation.settings import DEFAULT_FAULTS
 from vla_robust.faults import FaultEntry
 from vla_robust.policies.live import find_live_policy
-from vla_robust.records.row import Row
 
 
 class RobustnessEval(Callback):
@@ -32,7 +32,9 @@ class RobustnessEval(Callback):
         policy: a LeRobot policy, with its two `processors`; or the result of `load_policy`. None takes the
             one that the LightningModule holds.
         methods: compared with each other, as in `run_benchmark`.
-        episodes: for each method and fault.
+        data: a LeRobot dataset to replay, in the place of `env`. It then logs shifts of the actions. Name the
+            episodes that the training leaves out in `data_episodes`.
+        episodes: for each method and fault. None means 10, or with `data` as for `run_benchmark`.
         every_n_steps: in `fit`, evaluate after this many optimizer steps instead. Either way it also
             evaluates whenever a ModelCheckpoint, EarlyStopping or ReduceLROnPlateau is about to read one of
             its keys.
@@ -43,11 +45,12 @@ class RobustnessEval(Callback):
         self,
         policy: nn.Module | None = None,
         processors: Sequence[Any] | None = None,
-        env: str | EnvConfig = "tabletop",
-        faults: Iterable[FaultEntry] = DEFAULT_FAULTS,
+        env: str | EnvConfig | None = None,
+        faults: Iterable[FaultEntry] | None = None,
         methods: Iterable[MethodEntry] | Mapping[str, MethodEntry] = (FROZEN,),
         *,
-        episodes: int = 10,
+        data: str | Path | None = None,
+        episodes: int | None = None,
         every_n_steps: int | None = None,
         cameras: Mapping[str, str] | None = None,
         **settings: Any,
@@ -58,14 +61,24 @@ class RobustnessEval(Callback):
                 "the LightningModule. To evaluate a saved policy, use `RolloutModule` or `run_benchmark`."
             )
         self._given, self._processors, self._cameras = policy, processors, cameras
-        self._rollouts = Rollouts(env, methods, faults, {"episodes": episodes, **settings})
+        if data is not None and env is not None:
+            raise InputError("Both data and env are set. Keep `data` to replay it, or `env` to simulate.")
+        self._rollouts: Any = (
+            Rollouts(
+                env or "tabletop",
+                methods,
+                faults,
+                {"episodes": 10 if episodes is None else episodes, **settings},
+            )
+            if data is None
+            else Replays(data, methods, faults, {"episodes": episodes, **settings})
+        )
         self._every = None if every_n_steps is None else whole_number("every_n_steps", every_n_steps, 1)
-        plan = self._rollouts.plan
-        self._keys = possible_keys(plan.stacks, [fault.label for fault in plan.faults])
+        self._keys: list[str] = []
         self._evaluated_at: int | None = None
         self._scores: dict[str, float] = {}
         self._loaded_step: int | None = None
-        self.rows: list[Row] = []
+        self.rows: list[Any] = []
         """One for each episode of the last evaluation, with its per-replan "traces"."""
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -80,7 +93,7 @@ class RobustnessEval(Callback):
             )
         if sum(isinstance(callback, RobustnessEval) for callback in callbacks) > 1:
             raise InputError("Two RobustnessEval callbacks would log the same keys. Give one all the faults.")
-        if stage == "fit" and self._rollouts.plan.settings.calibration is not None:
+        if stage == "fit" and self._rollouts.settings.calibration is not None:
             raise InputError(
                 "A calibration holds for one set of weights, and `fit` changes them. Leave `calibration` "
                 "out, and each evaluation makes its own."
@@ -88,8 +101,11 @@ class RobustnessEval(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """By now `configure_model` has built the policy, and no training step has been spent."""
-        self._monitors = Monitors(trainer, self._keys)
+        loaded = self._keys
         self._admit(trainer, pl_module)
+        if loaded != self._keys:  # A checkpoint's scores are of other faults or methods.
+            self._evaluated_at, self._scores = None, {}
+        self._monitors = Monitors(trainer, self._keys)
         if {*map(id, self._policy.parameters())}.isdisjoint(map(id, pl_module.parameters())):
             raise InputError(
                 f"The policy given to RobustnessEval is no part of {type(pl_module).__name__}, so training "
@@ -124,7 +140,7 @@ class RobustnessEval(Callback):
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._admit(trainer, pl_module)
         self.rows = self._rollouts.run(trainer, self._policy)
-        log_stage(pl_module, scalars(self.rows), self._loaded_step)
+        log_stage(pl_module, self._rollouts.scalars(self.rows), self._loaded_step)
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -136,8 +152,8 @@ class RobustnessEval(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         self._loaded_step = checkpoint.get("global_step")
-        if (saved := checkpoint.get(PREFIX)) and saved["keys"] == self._keys:
-            self._evaluated_at, self._scores = saved["step"], saved["scores"]
+        if saved := checkpoint.get(PREFIX):
+            self._evaluated_at, self._scores, self._keys = saved["step"], saved["scores"], saved["keys"]
 
     def _admit(self, trainer: Trainer, pl_module: LightningModule) -> None:
         holder = pl_module if self._given is None else self._given
@@ -145,13 +161,14 @@ class RobustnessEval(Callback):
             self._policy = find_live_policy(holder, self._processors, self._cameras)
             refuse_sharding(trainer, self._policy)
             self._rollouts.admit(self._policy)
+        self._keys = self._rollouts.keys
 
     def _evaluate_in_fit(self, trainer: Trainer) -> None:
         """Not through `log`, which skips or repeats a value to suit `log_every_n_steps` and the hook."""
         if self._evaluated_at == trainer.global_step:
             return
         self.rows = self._rollouts.run(trainer, self._policy)
-        self._evaluated_at, self._scores = trainer.global_step, scalars(self.rows)
+        self._evaluated_at, self._scores = trainer.global_step, self._rollouts.scalars(self.rows)
         self._monitors.show(self._scores)
         for logger in trainer.loggers if trainer.is_global_zero else ():
             logger.log_metrics(self._scores | {"epoch": trainer.current_epoch}, trainer.global_step)

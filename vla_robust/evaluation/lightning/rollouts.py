@@ -20,6 +20,7 @@ from vla_robust.envs.base import EnvConfig
 from vla_robust.envs.catalogue import find_environment
 from vla_robust.errors import InputError, check_choice
 from vla_robust.evaluation.episodes.episode_runner import EpisodeRunner
+from vla_robust.evaluation.lightning.logged import possible_keys, scalars
 from vla_robust.evaluation.plan import Job, RunPlan, check_robot, make_plan
 from vla_robust.evaluation.references import References
 from vla_robust.evaluation.settings import EvaluationSettings
@@ -45,6 +46,24 @@ def refuse_sharding(trainer: Trainer, policy: Policy | None = None) -> None:
         )
 
 
+def trainer_precision(trainer: Trainer) -> str:
+    return "bf16" if trainer.precision in ("bf16-mixed", "bf16-true", "16-true") else "stored"
+
+
+def trainer_ranks(trainer: Trainer) -> Ranks:
+    return Ranks(trainer.strategy.cluster_environment) if trainer.world_size > 1 else ALONE  # type: ignore[attr-defined]
+
+
+def gather_rows[T](ranks: Ranks, rows: Sequence[T], failure: Exception | None) -> list[T]:
+    """Those of all ranks. An error on one rank is raised on all of them."""
+    told = failure and f"Rollouts failed on rank {ranks.rank}: {failure!r}"
+    with torch.inference_mode(False):
+        failures, shares = zip(*ranks.gather((told, rows)), strict=True)
+    if failed := next(filter(None, failures), None):
+        raise failure or RuntimeError(failed)
+    return [row for share in shares for row in share]
+
+
 class Rollouts:
     """The same episodes at every `run`. All that can be checked without the policy is checked here."""
 
@@ -52,13 +71,15 @@ class Rollouts:
         self,
         env: str | EnvConfig,
         methods: Iterable[MethodEntry] | Mapping[str, MethodEntry],
-        faults: Iterable[FaultEntry],
+        faults: Iterable[FaultEntry] | None,
         settings: Mapping[str, Any],
     ) -> None:
         for name in settings:
             check_choice("setting", name, SETTINGS)
         chosen = EvaluationSettings(device="cpu", **settings)
         self.plan = make_plan(find_environment(env), methods, faults, chosen)
+        self.settings, self.scalars = chosen, scalars
+        self.keys = possible_keys(self.plan.stacks, [fault.label for fault in self.plan.faults])
 
     def admit(self, policy: Policy) -> None:
         """Refuse, before any long work, a policy or a machine that cannot run these episodes."""
@@ -84,11 +105,10 @@ class RankShare:
 
     def __init__(self, plan: RunPlan, trainer: Trainer, policy: Policy) -> None:
         refuse_sharding(trainer, policy)
-        autocast = trainer.precision in ("bf16-mixed", "bf16-true", "16-true")
-        self._runner, self._job = _runner_for(plan, policy, "bf16" if autocast else "stored")
+        self._runner, self._job = _runner_for(plan, policy, trainer_precision(trainer))
         self._plan = plan.with_faults_for([self._job.policy])
         self._places = {(task.name, state): place for place, (task, state) in enumerate(plan.episodes)}
-        self._ranks = Ranks(trainer.strategy.cluster_environment) if trainer.world_size > 1 else ALONE  # type: ignore[attr-defined]
+        self._ranks = trainer_ranks(trainer)
         self._rows: list[Row] = []
         self._failure: Exception | None = None
 
@@ -121,12 +141,7 @@ class RankShare:
     def gather(self) -> list[Row]:
         """The rows of all ranks, in the plan's order. An error on one rank is raised on all of them."""
         self._runner.close()
-        failure = self._failure and f"Rollouts failed on rank {self._ranks.rank}: {self._failure!r}"
-        with torch.inference_mode(False):
-            failures, shares = zip(*self._ranks.gather((failure, self._rows)), strict=True)
-        if failed := next(filter(None, failures), None):
-            raise self._failure or RuntimeError(failed)
-        rows = [row for share in shares for row in share]
+        rows = gather_rows(self._ranks, self._rows, self._failure)
         return sorted(rows, key=lambda row: self._places[row["task"], row["episode"]])
 
     @cached_property

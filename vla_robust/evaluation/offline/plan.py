@@ -35,9 +35,8 @@ from vla_robust.policies.cameras import match_cameras
 EXECUTED_STEPS = 4
 """As for `calibrate` and `export` on a recording."""
 BATCH = 8
-ON_EACH_CAMERA = ("blackout", "freeze", "delay", "camera_cover")
 SWEPT = ("fog", "lights_off", "gaussian_blur", "motion_blur")
-"""The default faults, with `bump`. These act on all cameras, at the run's severity and 3 to either side."""
+"""The default faults that act on all cameras, at the run's severity and at 3 to either side of it."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +77,10 @@ class ReplayPlan:
                 self, batch=self.settings.batch or read_json(output / MANIFEST)["settings"]["batch"]
             )
         return self
+
+    def camera_names(self, label: str) -> list[str]:
+        """The dataset's, of the cameras that this policy uses."""
+        return [*map(short_name, self.cameras[label].values())]
 
     def faults_for(self, label: str) -> list[Fault]:
         """With the cameras called as that policy calls them, and without those that it does not use."""
@@ -130,13 +133,13 @@ def plan_replay(
     methods: Iterable[MethodEntry] | Mapping[str, MethodEntry],
     faults: Iterable[FaultEntry] | None,
     settings: EvaluationSettings,
+    dataset: DatasetSource | None = None,
 ) -> ReplayPlan:
-    """`faults` of None are the defaults for a recording."""
-    assert recording.data is not None
+    """`faults` of None are the defaults for a recording. `dataset` is the recording's, if it is open."""
     settings.check_for_recording()
-    stacks, renames = make_stacks(methods), next(iter(policies.values())).renames
+    stacks = make_stacks(methods)
     every = [method for stack in stacks.values() for method in stack]
-    dataset = open_dataset(recording.data, recording.data_keys, recording.data_fps, renames)
+    dataset = dataset or open_recording(recording, policies.values())
     cameras = {label: _match(info, dataset, recording.data_cameras) for label, info in policies.items()}
     made = recording_faults(faults, cameras.values(), settings)
     calibrates = bool(needed_statistics(every))
@@ -174,6 +177,12 @@ def plan_replay(
     )
 
 
+def open_recording(recording: RecordingSettings, policies: Iterable[PolicyInfo]) -> DatasetSource:
+    assert recording.data is not None
+    renames = next((info.renames for info in policies), None)
+    return open_dataset(recording.data, recording.data_keys, recording.data_fps, renames)
+
+
 def recording_faults(
     entries: Iterable[FaultEntry] | None, cameras: Iterable[Mapping[str, str]], settings: EvaluationSettings
 ) -> list[Fault]:
@@ -181,9 +190,11 @@ def recording_faults(
     rig = {short_name(key): name for own in cameras for name, key in own.items()}
     if entries is None:
         severities = sorted({min(max(settings.severity + more, 1), 10) for more in (-3, 0, 3)})
-        entries = [CLEAN, *(f"{name}_each" for name in ON_EACH_CAMERA)]
-        entries += ["bump"] * (SCENE in camera_kinds(rig).values())
-        entries += [f"{name}:{severity}" for name in SWEPT for severity in severities]
+        names = ["camera_cover_each", *["bump"] * (SCENE in camera_kinds(rig).values())]
+        names += [f"{name}:{severity}" for name in SWEPT for severity in severities]
+        # All last the whole episode, so that they compare. Some methods need a clean first frame.
+        early = [{"fault": name, "schedule": settings.schedule or "replan:1"} for name in names]
+        entries = [CLEAN, "blackout_each", "freeze_each", "delay_each", *early]
     faults = make_faults(entries, settings.severity, settings.schedule, settings.fault_cameras, rig)
     for fault in faults:
         if fault.shift != NO_SHIFT:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from copy import deepcopy
@@ -24,7 +24,6 @@ from vla_robust.control.controller import check_executed_steps
 from vla_robust.control.hooks import check_methods
 from vla_robust.control.replan import batched_inputs
 from vla_robust.core.progress import ProgressBar
-from vla_robust.core.rig import short_name
 from vla_robust.data.replay import Reel, replay, steps_read
 from vla_robust.evaluation.offline.calibration import calibrate_on, patch_on
 from vla_robust.evaluation.offline.moments import Moments
@@ -106,7 +105,7 @@ class Replayer:
         plays: list[tuple[Fault, list[Take]]] = []
         together: dict[int, list[Take]] = {}
 
-        def add(fault: Fault, stack: Stack, measured: Sequence[int], *stream: str) -> Take:
+        def add(fault: Fault, stack: Stack, measured: Collection[int], *stream: str) -> Take:
             shares = shares_policy(self._policy, stack, fault)
             # A method holds the state of one episode, so each of those that run together is a copy.
             take = Take(
@@ -124,7 +123,7 @@ class Replayer:
         every = sorted({*spread, *(step for take in takes.values() for step in take.measured)})
         clean = add(Fault(CLEAN), (), every)
         again = add(Fault(CLEAN), (), spread, "again") if self._policy.stochastic else None
-        names = map(short_name, self._cameras.values())
+        names = plan.camera_names(self._label)
         dark = {name: add(fault, (), spread) for name, fault in zip(names, self._dark, strict=True)}
         with Reel(episode, self._cameras) as reel:
             history = self._policy.history
@@ -149,7 +148,7 @@ class Replayer:
                     "fault_began": bool(take.measured) if fault.schedule else None,
                     "schedule_key": f"onset {course.onset}" if fault.needs_reference else "own",
                     "state_hash": episode.digest,
-                    **yardstick.measure(take, course.onset),
+                    **yardstick.measure(take, self._measured(label, number), course.onset),
                 }
                 if moments:
                     moments.offer(cast(OfflineRow, row), reel, course, take, yardstick, self._cameras)
@@ -167,8 +166,11 @@ class Replayer:
                 measured, stack = self._measured(label, number), self._plan.stacks[method]
                 watched, asked = steps_needed(self._policy, stack, measured, replans)
                 repeats = not stack and self._faults[label].effects in [(), *(f.effects for f in self._dark)]
-                calls += 0 if repeats and not self._policy.stateful else len(asked)
-                faulty[label].update(step for step in watched if measured and step >= measured[0])
+                onset = self._start(self._faults[label], number).onset or 0
+                shares = shares_policy(self._policy, stack, self._faults[label])
+                # Up to the onset, the unchanged policy's chunks are the clean ones.
+                calls += sum(not shares or (not repeats and (step >= onset or bool(stack))) for step in asked)
+                faulty[label].update(step for step in watched if step >= onset)
             for label, steps in faulty.items():
                 shown[label] += len(steps) * self._policy.history
         number = work[0][0]
@@ -185,8 +187,9 @@ class Replayer:
         policy, seconds = self._policy, math.inf
         seen = next(replay(reel, self._start(Fault(CLEAN), reel.episode.number), [0], policy.history))
         # The first call on a GPU also starts it up.
-        for call, count in enumerate([1] * (1 + (policy.device.type != "cpu")) + [self._batch]):
-            if call and count > 1 and seconds > QUICK:
+        counts = [1] * (1 + (policy.device.type != "cpu")) + [self._batch]
+        for call, count in enumerate(counts, start=1):
+            if call == len(counts) and seconds > QUICK:
                 break
             with self._controller(()) as controller:
                 controller.reset("estimate")
@@ -226,7 +229,7 @@ class Replayer:
         length = len(self._plan.dataset.episodes[number])
         return fault.start(self._key(number), self._plan.executed_steps, length, self._policy.history)
 
-    def _measured(self, label: str, number: int) -> list[int]:
+    def _measured(self, label: str, number: int) -> dict[int, float]:
         fault = self._faults[label]
         return measured_steps(fault, self._start(fault, number).onset, *self._steps(number))
 

@@ -57,28 +57,33 @@ class Yardstick:
             },
         }
 
-    def measure(self, take: Take, onset: int | None) -> dict[str, Any]:
-        """The figures of a row. Shifts and errors are means over the measured replans, if there are any."""
-        steps = sorted(take.measured)
-        shifts, errors = self.shifts(take, steps), self.errors(take, steps)
-        flips = [self.scale.flips(take.actions[step], self.clean.actions[step]) for step in steps]
-        since = [step for step in take.traces if step >= (onset or 0)]
+    def measure(self, take: Take, shares: Mapping[int, float], onset: int | None) -> dict[str, Any]:
+        """The figures of a row. `shares` has the measured steps, with the share of the episode of each."""
+
+        def mean(values: Mapping[int, float | None], start: int = 0) -> float | None:
+            known = {step: value for step, value in values.items() if value is not None and step >= start}
+            weights = [shares[step] for step in known]
+            return round(float(np.average([*known.values()], weights=weights)), DIGITS) if known else None
+
+        shifts = self.shifts(take, shares)
+        flips = {step: self.scale.flips(take.actions[step], self.clean.actions[step]) for step in shares}
         traces = [
-            {"step": step, **trace} | ({"action_shift": shifts[step]} if step in shifts else {})
+            {"step": step, **trace}
+            | ({"action_shift": round(shifts[step], DIGITS)} if step in shifts else {})
             for step, trace in take.traces.items()
         ]
         alarms = dict.fromkeys(name for trace in take.traces.values() for name in filter(is_alarm, trace))
+        since = {step: shift for step, shift in shifts.items() if step >= (onset or 0)}
         return {
-            "frames": len(steps),
-            "action_shift": _mean(shifts.values()) if steps else None,
-            "action_error": _mean(errors.values()) if steps else None,
+            "frames": len(shares),
+            "action_shift": mean(shifts),
+            "shift_from_onset": mean(shifts, onset or 0),
+            "action_error": mean(self.errors(take, shares)),
             "sampling_spread": _mean(self.shifts(self.again, self.spread).values()) if self.again else 0.0,
-            "gripper_flips": _mean(known)
-            if (known := [each for each in flips if each is not None])
-            else None,
-            "held": _mean(step in take.held for step in since) if since else None,
+            "gripper_flips": mean(flips),
+            "held": round(len(take.held) / len(take.replans), DIGITS),
             "alarms": {name: _alarm(name, take, onset) for name in alarms},
-            "worst": _worst(shifts) if steps else None,
+            "worst": _worst(since) if since else None,
             "reference": self.reference,
             "traces": traces_by_name(traces),
         }

@@ -18,19 +18,24 @@ from vla_robust.control.assembly import Assembly, load_for_run
 from vla_robust.control.calibration import find_calibration
 from vla_robust.core.files import MANIFEST, write_json
 from vla_robust.core.fingerprint import in_use
+from vla_robust.core.observation import ACTION, STATE
 from vla_robust.core.progress import ProgressBar
 from vla_robust.core.ranks import ALONE, Ranks
 from vla_robust.core.rig import short_name
 from vla_robust.core.sources import own_code, versions
+from vla_robust.data.source import DatasetSource
+from vla_robust.envs.base import EnvSpec
+from vla_robust.errors import InputError
 from vla_robust.evaluation.growth import claim_growing, folder_to_grow
 from vla_robust.evaluation.identity import parts_code
 from vla_robust.evaluation.offline.moments import Moments
-from vla_robust.evaluation.offline.plan import ReplayPlan, plan_replay
+from vla_robust.evaluation.offline.plan import ReplayPlan, open_recording, plan_replay
 from vla_robust.evaluation.offline.replayer import Cell, Replayer
 from vla_robust.evaluation.offline.selection import task_of
 from vla_robust.evaluation.plan import PolicySource
 from vla_robust.evaluation.preparation import add_statistics, calibration_file, calibration_header, patch_path
 from vla_robust.evaluation.runner import Evaluated, require_one_run
+from vla_robust.evaluation.servers import folders_to_resume, meet, read_servers, server_records
 from vla_robust.evaluation.settings import EvaluationSettings, RecordingSettings
 from vla_robust.evaluation.workers.placement import default_threads, rank_gpus
 from vla_robust.evaluation.workers.sharding import delivery
@@ -71,8 +76,16 @@ def evaluate_recording(
     """
     with ExitStack() as held:
         with ranks.together():
-            policies = {label: describe_policy(source, cameras) for label, source in sources.items()}
-            plan = plan_replay(recording, policies, methods, faults, settings)
+            plan = _plan(
+                recording,
+                methods,
+                faults,
+                settings,
+                sources,
+                cameras,
+                folders_to_resume(output, or_beside),
+                ranks,
+            )
             manifest = _manifest(plan, sources, recording, cameras) | {"notes": [*notes]}
 
         def manifest_in(folder: Path) -> dict[str, Any]:
@@ -96,6 +109,48 @@ def evaluate_recording(
             for label, episodes in work.items():
                 _replay(plan, label, episodes, manifest, output, store if ranks.leads else None, ranks)
         return Evaluated(output, write_report([output], output) if ranks.leads else {})
+
+
+def _plan(
+    recording: RecordingSettings,
+    methods: Iterable[MethodEntry] | Mapping[str, MethodEntry],
+    faults: Iterable[FaultEntry] | None,
+    settings: EvaluationSettings,
+    sources: Mapping[str, PolicySource],
+    cameras: Mapping[str, str] | None,
+    folders: Sequence[Path],
+    ranks: Ranks,
+) -> ReplayPlan:
+    """A server says nothing of its robot, so it is asked with the recording's cameras and widths."""
+    servers = read_servers(sources.values(), settings.server)
+    if servers and ranks.size > 1:
+        raise InputError("Several ranks would mix their episodes in the policy's server. Use one process.")
+    saved = {
+        label: describe_policy(each, cameras) for label, each in sources.items() if str(each) not in servers
+    }
+    dataset = open_recording(recording, saved.values())
+    spec = _spec(dataset) if servers else None
+    policies = {
+        label: meet(servers[str(each)], spec, folders) if spec and label not in saved else saved[label]
+        for label, each in sources.items()
+    }
+    return plan_replay(recording, policies, methods, faults, settings, dataset)
+
+
+def _spec(dataset: DatasetSource) -> EnvSpec:
+    dataset.fetch()
+    cameras = {short_name(key): key for key in dataset.cameras}
+    sizes = {name: dataset.frame_shape(key)[:2] for name, key in cameras.items()}
+    state, action = (tuple(map(str, range(dataset.width(key)))) for key in (STATE, ACTION))
+    return EnvSpec.basic(
+        str(dataset),
+        sizes,
+        cameras=cameras,
+        tasks=(),
+        fps=dataset.fps,
+        state_names=state,
+        action_names=action,
+    )
 
 
 def _missing(plan: ReplayPlan, output: Path) -> Work:
@@ -229,4 +284,5 @@ def _manifest(
         "training": {label: describe_training(info.folder) for label, info in plan.policies.items()},
         "versions": library_versions(),
         "renderer": NO_RENDERER,
+        **server_records(plan.policies.values()),
     }

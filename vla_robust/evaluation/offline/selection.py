@@ -104,9 +104,18 @@ def spread_steps(replans: range, count: int, *key: int | str) -> list[int]:
     return [replans[rng.integers(ends[part], ends[part + 1])] for part in range(count)]
 
 
-def measured_steps(fault: Fault, onset: int | None, replans: range, spread: Sequence[int]) -> list[int]:
-    """From the onset on. A spread could miss a fault that comes and goes, so that gets every replan."""
-    since = [step for step in replans if step >= (onset or 0)]
-    if fault.schedule and fault.schedule.course in ("temporary", "bursts"):
-        return since
-    return [step for step in spread if step >= (onset or 0)] or since[-1:]
+def measured_steps(
+    fault: Fault, onset: int | None, replans: range, spread: Sequence[int]
+) -> dict[int, float]:
+    """Each with the share of the episode that it stands for. There are none if the fault never begins.
+
+    Each side of the onset gets at least one. A spread could miss a fault that comes and goes, so that one
+    gets every replan from its onset on.
+    """
+    before, since = ([step for step in replans if (step >= (onset or 0)) == side] for side in (False, True))
+    brief = fault.schedule and fault.schedule.course in ("temporary", "bursts")
+    shares = {}
+    for side in (before, since) if since else ():
+        steps = side if brief and side is since else sorted({*side} & {*spread}) or side[len(side) // 2 :][:1]
+        shares |= {step: len(side) / len(replans) / len(steps) for step in steps}
+    return shares

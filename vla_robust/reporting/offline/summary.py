@@ -108,7 +108,10 @@ def _describe(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         "action_shift": shift,
         "low": max(0.0, low) if math.isfinite(low) else None,
         "high": high if math.isfinite(high) else None,
-        **{name: _mean(rows, name) for name in ("action_error", "sampling_spread", "gripper_flips", "held")},
+        **{
+            name: _mean(rows, name)
+            for name in ("shift_from_onset", "action_error", "sampling_spread", "gripper_flips", "held")
+        },
         "alarms": {name: _alarms(rows, name) for name in names},
     }
 

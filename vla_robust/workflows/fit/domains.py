@@ -127,7 +127,7 @@ def _simulate(
     tasks = [task.name for task in before.describe().tasks]
     changes = [] if before == env else [f"another arm than the {shot.source_arm} one"]
     shift = DEFAULT_SHIFT if shot.shift is None and not changes and config.target is None else shot.shift
-    scene, faults = NO_SHIFT, list(config.faults)
+    scene, faults = NO_SHIFT, config.simulated_faults
     if shift is not None:
         rig = env.describe().cameras
         fault = make_faults([shift], rig=rig)[0]

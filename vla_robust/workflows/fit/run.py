@@ -41,6 +41,10 @@ def fit(config: FitConfig, env_is_chosen: bool, in_sweep: bool = False) -> Path:
     output = Output.of(config, str(config.name), in_sweep, config.evaluation_only())
     env_is_chosen = env_is_chosen or config.env != TabletopConfig()
     if config.one_shot or config.dart:
+        if config.held_out:
+            raise InputError(
+                f"recipe={config.name} has no use for held_out. Name its episodes in one_shot.episodes."
+            )
         return adapt(config, output, env_is_chosen)
     if config.target is not None:
         raise InputError(

@@ -70,8 +70,13 @@ class FitConfig(Tracked, TrainingSettings):
     demonstrations: Recording = field(default_factory=Recording)
     env: EnvConfig = field(kw_only=True)
     evaluate: bool = True
-    faults: list[str] = field(default_factory=lambda: list(DEFAULT_FAULTS[:2]))
+    faults: list[str] | None = None
+    """None takes each camera's blackout in a simulator, and on a recording the defaults of `evaluate`."""
     evaluation: EvaluationSettings = field(default_factory=lambda: EvaluationSettings(episodes=50))
+
+    @property
+    def simulated_faults(self) -> list[str]:
+        return list(DEFAULT_FAULTS[:2] if self.faults is None else self.faults)
 
     def evaluation_only(self) -> list[str]:
         """The settings that have no part in the training."""

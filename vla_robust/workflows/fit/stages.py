@@ -32,6 +32,7 @@ from vla_robust.training.hardware import check_ranks, choose_accelerator, choose
 from vla_robust.training.plan import TrainingPlan, check_settings, check_training, training_faults
 from vla_robust.training.run import train
 from vla_robust.training.settings import AUTO, FREE_TO_CHANGE
+from vla_robust.workflows.fit.held_out import compare_on_held_out, with_held_out
 from vla_robust.workflows.fit.settings import FitConfig
 from vla_robust.workflows.output import PLUMBING, Output
 from vla_robust.workflows.tracking import show_report, tracking
@@ -50,7 +51,7 @@ def train_and_evaluate(config: FitConfig, wanted: Output, env_is_chosen: bool) -
         with ranks.connected(choose_accelerator(config.trainer)):
             with ranks.together():
                 if ranks.leads:
-                    plan, run_plan = _check(config, env_is_chosen)
+                    config, plan, run_plan = _check(config, env_is_chosen)
                     manifest = fit_manifest(config, {"data": plan or _recorded(config)}, ranks.size)
                     config, output = held.enter_context(claim_fit(config, wanted, manifest))
                     run = held.enter_context(tracking(config, output))
@@ -115,19 +116,22 @@ def check_faults(config: FitConfig) -> None:
     """Refuse a misspelt fault before any dataset is opened."""
     defaults = config.evaluation
     if config.evaluate:
-        make_faults(config.faults, defaults.severity, defaults.schedule, defaults.fault_cameras)
+        make_faults(config.simulated_faults, defaults.severity, defaults.schedule, defaults.fault_cameras)
     if config.corruptions.probability:
         make_faults(config.corruptions.faults, cameras=config.corruptions.cameras)
 
 
-def _check(config: FitConfig, env_is_chosen: bool) -> tuple[TrainingPlan | None, RunPlan | None]:
+def _check(config: FitConfig, env_is_chosen: bool) -> tuple[FitConfig, TrainingPlan | None, RunPlan | None]:
+    """With no plan of a run in a simulator, any comparison is on the dataset."""
     check_faults(config)
     if config.data is None:
         check_settings(config.training, config.policy)
         training_faults(config.training, config.env.describe().cameras)
-        return None, _checked_run_plan(config, None, env_is_chosen)
+        return config, None, _checked_run_plan(config, None)
     plan = check_training(config.training, policy=config.policy, data=config.data)
-    return plan, _checked_run_plan(config, plan, env_is_chosen) if config.evaluate else None
+    if config.evaluate and not env_is_chosen:
+        return with_held_out(config, plan), plan, None
+    return config, plan, _checked_run_plan(config, plan) if config.evaluate else None
 
 
 def evaluate_export(
@@ -139,12 +143,17 @@ def evaluate_export(
 ) -> None:
     """Compare the export with the labelled `others`, if that is wanted, and end by saying where it is."""
     try:
-        if run_plan and config.evaluate:
-            if others and run_plan.settings.precision == "stored":
-                # The export is in fp32 whatever the start was in, and only the training is to be compared.
-                run_plan = replace(run_plan, settings=replace(run_plan.settings, precision="fp32"))
+        if config.evaluate and (run_plan or not (config.one_shot or config.dart)):
             policies, first = {**others, "after": export}, export.with_name("evaluation")
-            folder, summary = evaluate(run_plan, policies, first, config.cameras, or_beside=True)
+            settings = run_plan.settings if run_plan else config.evaluation
+            if others and settings.precision == "stored":
+                # The export is in fp32 whatever the start was in, and only the training is to be compared.
+                settings = replace(settings, precision="fp32")
+            if run_plan:
+                run_plan = replace(run_plan, settings=settings)
+                folder, summary = evaluate(run_plan, policies, first, config.cameras, or_beside=True)
+            else:
+                folder, summary = compare_on_held_out(replace(config, evaluation=settings), policies, first)
             manifest = export.with_name(MANIFEST)
             write_json(manifest, read_json(manifest) | {"evaluation": folder.name})
             show_report(summary, folder)
@@ -154,22 +163,13 @@ def evaluate_export(
         print(f"Policy: {export}", flush=True)
 
 
-def _checked_run_plan(config: FitConfig, plan: TrainingPlan | None, env_is_chosen: bool) -> RunPlan | None:
-    """Refuse now what the evaluation would refuse after the training. None for a robot with no simulator."""
-    run_plan = make_plan(config.env, [FROZEN], config.faults, config.evaluation)
-    try:
-        if plan and plan.start:
-            check_robot(plan.start, run_plan.spec, config.cameras)
-        elif plan:
-            _check_dataset(plan, run_plan.spec, config.cameras)
-    except InputError as error:
-        # A real arm's data has no simulator, and its owner did not ask for the tabletop.
-        if env_is_chosen:
-            raise
-        print(
-            f"No closed-loop evaluation will follow; `env=...` names a simulator for one. {error}", flush=True
-        )
-        return None
+def _checked_run_plan(config: FitConfig, plan: TrainingPlan | None) -> RunPlan:
+    """Refuse now what the evaluation would refuse after the training."""
+    run_plan = make_plan(config.env, [FROZEN], config.simulated_faults, config.evaluation)
+    if plan and plan.start:
+        check_robot(plan.start, run_plan.spec, config.cameras)
+    elif plan:
+        _check_dataset(plan, run_plan.spec, config.cameras)
     if config.evaluation.reference not in (None, "after", *_before(config)):
         run_plan.admit(config.evaluation.reference, config.cameras)
     for source in _before(config).values():
@@ -202,6 +202,7 @@ def fit_manifest(
     settings = asdict(config.training)
     for key in FREE_TO_CHANGE:
         del settings["trainer"][key]
+    settings["held_out"] = sorted({*(config.held_out or ())})
     settings["ranks"] = ranks  # Each brings a batch of its own.
     start = None if config.scratch.family else describe_policy(config.policy, config.cameras)
     settings["policy"] = start and start.hash
