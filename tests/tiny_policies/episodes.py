@@ -17,7 +17,7 @@ from vla_robust.policies.dropout import generator_from, global_draws_from
 
 
 def random_episode(policy, steps, seed=0):
-    rng, shapes = np.random.default_rng(seed), policy.config.image_features
+    rng, shapes = np.random.default_rng(seed), policy.config.input_features
     return [
         Observation(
             rng.normal(0, 0.3, policy.state_dim).astype(np.float32),
@@ -47,7 +47,7 @@ def lerobot_episode(folder, policy, observations, noises):
         model = get_policy_class(config.type).from_pretrained(folder, config=config).eval()
     preprocess, postprocess = make_pre_post_processors(config, folder)
     bind_relative_anchor(model, preprocess)
-    model.reset()
+    getattr(model, "_ensure_frozen_modules", model.reset)()  # LingBot-VA would draw for it in a step.
     given, actions = policy.way.noise_shape if hasattr(policy, "way") else policy.stochastic, []
     for observation, noise in zip(observations, noises, strict=True):
         frames = {key: torch.tensor(observation.frames[name]) for name, key in policy.cameras.items()}

@@ -35,7 +35,7 @@ def shrink_pi05(family="pi05"):
             "num_hidden_layers": 2,
             "num_attention_heads": 2,
         }
-        config.vision_config.update({**vision, "projection_dim": width})
+        config.vision_config.update({**vision, "projection_dim": width, "image_size": RESOLUTION[0]})
         config.text_config.vocab_size = WORDS
         return paligemma(config)
 

@@ -43,6 +43,11 @@ class Buildable:
     """Whether the model is built on its device, since it may have parts that `to` does not move."""
 
     @classmethod
+    def variant(cls, entries: Mapping[str, Any]) -> Any:
+        """The class for a checkpoint with these entries in its config."""
+        return cls
+
+    @classmethod
     def lacks(cls, config: Any) -> frozenset[str]:
         """Those of the family's capabilities that this config rules out."""
         return frozenset()

@@ -1,6 +1,6 @@
 """The class of each type of policy: a family's own adapter, or else the generic one."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -72,7 +72,8 @@ def policy_types(wanted: str | None = None) -> list[str]:
     return names
 
 
-def family_class(name: str) -> "type[Policy]":
+def family_class(name: str, entries: Mapping[str, Any] | None = None) -> "type[Policy]":
+    """With the `entries` of a config, a family may hand a variant that it lacks to the generic adapter."""
     check_choice("policy family", name, policy_types(name))
     if name not in all_families():
         return _generic_class(name)
@@ -83,12 +84,12 @@ def family_class(name: str) -> "type[Policy]":
                 f"A {name} policy needs the package {package}. "
                 f"Install the extra `vla_robust[{family.extra}]`."
             )
-    return getattr(import_module(family.module), family.adapter)
+    return getattr(import_module(family.module), family.adapter).variant(entries or {})
 
 
 @cache
 def _generic_class(name: str) -> "type[Policy]":
-    """A class for each type, so that a run which identifies it also identifies a plugin's code."""
+    """A class for each type. It counts as of the type's module, so that a run identifies a plugin's code."""
     from lerobot.configs import PreTrainedConfig
     from lerobot.policies import get_policy_class
 
@@ -100,7 +101,7 @@ def _generic_class(name: str) -> "type[Policy]":
         ) from error
     generic = import_module("vla_robust.policies.adapters.generic.adapter").Generic
     classes = {"config_class": PreTrainedConfig.get_choice_class(name), "model_class": model_class}
-    return type(generic.__name__, (generic,), classes | {"__module__": generic.__module__})
+    return type(generic.__name__, (generic,), classes | {"__module__": model_class.__module__})
 
 
 def check_trainable(
@@ -110,9 +111,7 @@ def check_trainable(
     family: Any = SimpleNamespace(family=name, capabilities=capabilities)
     needs = ["loss", *["gradients", "tokens"] * attacked]
     require(family, needs, "This training", "It can still be evaluated, calibrated and exported.")
-    if name in all_families():
-        require(family, ["components"], "This training", "It can still be evaluated and exported.")
-    elif {*components} != {*COMPONENTS}:
+    if {*components} != {*COMPONENTS}:
         advice = f"Train it whole, with train=[{','.join(COMPONENTS)}]."
         require(family, ["components"], f"train={components}", advice)
 

@@ -43,7 +43,7 @@ def find_live_policy(
         )
     model: Any = found[0]
     preprocessor, postprocessor = deepcopy(tuple(processors))
-    family = family_class(model.config.type)
+    family = family_class(model.config.type, vars(model.config))
     # Saved without its weights, it goes through the very checks that a loaded policy does.
     with TemporaryDirectory() as name:
         folder = Path(name)

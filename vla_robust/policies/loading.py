@@ -20,28 +20,34 @@ def load_policy(
     *,
     device: str | torch.device = "cpu",
     cameras: Mapping[str, str] | None = None,
+    verify: bool = True,
 ) -> Policy:
     """The policy in evaluation mode, each weight in the precision that it was saved in.
 
     A PEFT adapter is merged into its base, in fp32. `source` and `cameras` are as for `describe_policy`.
+    Without `verify`, a type that has no family is checked when it is first asked to act.
     """
     check_device(device)
     info = describe_policy(source, cameras)
     config = read_config(info.folder)
-    family, processors = family_class(info.family), load_processors(config, info.folder)
+    family, processors = family_class(info.family, vars(config)), load_processors(config, info.folder)
     if family.loads_on_device:
         config.device = str(device)
     policy = family(load_model(config, info.folder), processors[0], processors[1], info.contract)
-    policy.to(device).eval().verify()
+    policy.to(device).eval()
+    if verify:
+        policy.verify()
     return policy
 
 
 def load_model(config: Any, folder: Path) -> nn.Module:
     """The LeRobot policy alone."""
-    family, adapter = family_class(config.type), PeftAdapter.find(folder)
+    family, adapter = family_class(config.type, vars(config)), PeftAdapter.find(folder)
     with torch.random.fork_rng(devices=[]):  # The initial weights are discarded; the caller's draws are not.
         if adapter is None:
             return family.restore(config, folder)
+        if family.own_steps and config.dtype is not None:
+            config.dtype = torch.float32  # The sum is in fp32, and some types cast their inputs to this.
         return adapter.merge_into(family.restore(config, adapter.base))
 
 

@@ -22,7 +22,7 @@ from vla_robust.errors import InputError
 from vla_robust.policies.cameras import UNUSED
 from vla_robust.policies.checkpoint.contract import Contract
 from vla_robust.policies.checkpoint.pipelines import relative_step, steps_on
-from vla_robust.policies.checkpoint.processors import is_padded
+from vla_robust.policies.checkpoint.processors import declared_width
 
 Images = Mapping[str, Tensor]
 """Camera name to a batch of raw frames."""
@@ -31,6 +31,8 @@ Images = Mapping[str, Tensor]
 class Processing(nn.Module):
     reads_freshness: ClassVar[bool] = False
     reads_language: ClassVar[bool] = True
+    own_steps: ClassVar[bool] = False
+    """Whether processor steps may give the state and the action another width before the normaliser."""
 
     def __init__(self, lerobot: nn.Module, preprocessor: Any, postprocessor: Any, contract: Contract) -> None:
         super().__init__()
@@ -48,6 +50,12 @@ class Processing(nn.Module):
         """Camera name to the key that the preprocessor takes."""
         normalisers = [step for step in preprocessor.steps if isinstance(step, NormalizerProcessorStep)]
         self._normaliser = normalisers[0] if normalisers else NormalizerProcessorStep({}, {})
+        for key, limit in ((OBS_STATE, "max_state_dim"), (ACTION, "max_action_dim")):
+            more = self._padding(key)
+            if more and self._normaliser.features[key].shape[0] != getattr(self.config, limit, None):
+                self._normaliser = NormalizerProcessorStep(
+                    {}, {}
+                )  # Not mere padding, so the order is unknown.
         self._subtract = relative_step(preprocessor, postprocessor)
         if self._subtract and self.window.state[0] < 0:
             raise InputError(
@@ -218,7 +226,7 @@ class Processing(nn.Module):
     def _check_sizes(self, given: Images, processed: Images) -> None:
         """A ResNet takes any size without complaint, and then sees a crop or another scale."""
         for name, key in self.cameras.items():
-            size, trained = tuple(given[key].shape[-2:]), frame_size(self.config.image_features[key].shape)
+            size, trained = tuple(given[key].shape[-2:]), frame_size(self.config.input_features[key].shape)
             if key in processed and trained not in (size, tuple(processed[key].shape[-2:])):
                 raise InputError(
                     f"The {name} frames are {size}, but this {self.family} policy was trained on {trained} "
@@ -227,11 +235,9 @@ class Processing(nn.Module):
                 )
 
     def _padding(self, key: str) -> int:
-        """How many entries a processor step appends to `key` before the normaliser."""
-        feature = self._normaliser.features.get(key)
-        if not feature or not is_padded(self.config, key, feature.shape[0]):
-            return 0
-        return feature.shape[0] - (self.config.input_features | self.config.output_features)[key].shape[0]
+        """How many entries the steps before the normaliser add to `key`."""
+        feature, declared = self._normaliser.features.get(key), declared_width(self.config, key)
+        return feature.shape[0] - declared if self.own_steps and feature and declared else 0
 
     def _to_robot(self, chunk: Tensor, state: Tensor | None) -> Tensor:
         return self.postprocess(chunk, state)

@@ -48,7 +48,7 @@ def new_policy(
     """
     dataset = _as_source(metadata)
     config, contract, bound = plan_policy(family, dataset, settings, cameras)
-    adapter = family_class(family)
+    adapter = family_class(family, settings)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(keyed_seed(seed, "weights"))
         model = adapter.build(config, pretrained_backbone=True)
@@ -76,7 +76,7 @@ def plan_policy(
     family: str, dataset: DatasetSource, settings: Mapping[str, Any] | None, cameras: Mapping[str, str] | None
 ) -> tuple[Any, Contract, dict[str, str]]:
     """The config, the contract and the dataset's cameras of `new_policy`, checked, without a model."""
-    adapter = family_class(family)
+    adapter = family_class(family, settings)
     entries = dict(settings or {})
     if isinstance(entries.get("chunk_size"), int) and getattr(adapter.config_class, "n_action_steps", None):
         entries.setdefault("n_action_steps", min(entries["chunk_size"], adapter.config_class.n_action_steps))

@@ -104,6 +104,7 @@ def calibrate(config: CalibrateConfig, wanted: Output) -> Path:
     with claim(output, manifest), in_use(*kinds):
         torch.set_num_threads(default_threads(info.weight_bytes))
         policy = load_for_run(info, device, config.precision)
+        check_methods(methods, policy, executed_steps)  # It may offer less than its config allows.
         if not (output / CALIBRATION).exists():
             arguments = {Restorer.name: {"settings": config.restore, "seed": config.seed}}
             calibrator = Calibrator(policy, executed_steps, kinds, config.precision == "bf16", arguments)

@@ -1,5 +1,6 @@
 """The generic adapter on a plugin's type, against LeRobot's own loop."""
 
+import json
 import os
 import subprocess
 import sys
@@ -14,9 +15,12 @@ from safetensors.torch import load_file
 from torch.utils.data import default_collate
 
 from tests.commands import read_rows, run_command
+from tests.deploy.exports import JOINTS
 from tests.tiny_policies import edit_json, edit_tensors, fixed_noise, observation, our_actions, tiny_dataset
 from tests.tiny_policies.episodes import both_episodes, our_episode, random_episode
+from tests.tiny_policies.lerobot_commands import LORA, lerobot_first_chunk, lerobot_train
 from tests.tiny_policies.toy import PLUGINS, tiny_toy
+from vla_robust import run_dry_run
 from vla_robust.actuation import Actuation
 from vla_robust.control import Controller, Method
 from vla_robust.errors import InputError
@@ -183,6 +187,16 @@ def test_it_cannot_be_trained_in_parts(toys, data, tmp_path):
     assert "Train it whole" in run_command("fit", *words, cwd=tmp_path, status=2).stderr
 
 
+def test_a_lora_fine_tune_by_lerobot_train_acts_as_in_lerobot(toys, data, tmp_path):
+    tuned = lerobot_train(tmp_path / "run", data, *LORA, "--peft.target_modules=[head]", base=toys["noisy"])
+    policy, base = load_policy(tuned), load_policy(toys["noisy"])
+    first, noise = default_collate([LeRobotDataset("local/tiny", data)[0]]), fixed_noise(policy, 1)
+    frames = {name: first[key] for name, key in policy.inputs.items()}
+    ours = policy.to_robot(policy.sample(policy.encode(frames, first["observation.state"], ["go"]), noise))
+    torch.testing.assert_close(ours, lerobot_first_chunk(tuned, data, noise))
+    assert not torch.equal(policy.lerobot.head.weight, base.lerobot.head.weight)
+
+
 def test_a_new_one_is_saved_and_loaded(toys, data, tmp_path):
     policy = new_policy("toy", data, {"chunk_size": 6})
     assert torch.equal(our_actions(load_policy(export_policy(policy, tmp_path / "new"))), our_actions(policy))
@@ -196,6 +210,52 @@ def test_it_merges(toys, tmp_path):
     run_command("merge", *words, cwd=tmp_path)
     merged, start = (load_policy(folder).lerobot.head.bias for folder in (tmp_path / "merged", base))
     torch.testing.assert_close(merged, start + 0.75)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("habit", ["recalls plans", "queues"])
+def test_it_takes_every_method_that_needs_only_chunks(toys, tmp_path, habit):
+    methods = ["anchor", "detector", "hold", "mean_ensemble", "median_ensemble", "medoid_ensemble"]
+    words = [f"policy={toys[habit]}", f"methods=[{','.join(methods)}]", "faults=[blackout_scene]", *SHORT]
+    run_command("evaluate", *words, "executed_steps=1", "output=run", cwd=tmp_path)
+    assert {row["method"] for row in read_rows(tmp_path / "run") if row["steps"] == 12} >= {*methods}
+
+
+def test_monitors_watch_it_and_only_those_that_sample_again_need_more(toys, tmp_path):
+    def calibrate(habit, methods, status=0):
+        words = [f"policy={toys[habit]}", f"data={long}", f"methods={methods}", "executed_steps=2"]
+        return run_command("calibrate", *words, f"output={habit[:5]}{status}", cwd=tmp_path, status=status)
+
+    long = tiny_dataset(tmp_path / "data", lengths=[5] * 10, size=16, state_dim=4, action_dim=4)
+    assert "stac" in calibrate("noisy", "[stac]").stdout
+    assert "tide" in calibrate("recalls plans", "[tide,acc]").stdout
+    assert "capability 'noise'" in calibrate("recalls plans", "[stac]", status=2).stderr
+
+
+def test_dart_adapts_it(toys, data, tmp_path):
+    target = tiny_dataset(tmp_path / "target", lengths=[9], state_dim=4, action_dim=4, seed=1)
+    words = [f"policy={toys['queues']}", f"data={data}", f"target={target}", *ONE_STEP]
+    run_command("fit", "recipe=dart", *words, "one_shot.episodes=0", "output=a", cwd=tmp_path)
+    before, after = (our_actions(load_policy(folder)) for folder in (toys["queues"], tmp_path / "a/policy"))
+    assert 0 < (after - before).abs().max() < 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("habit", "steps"), [("recalls plans", 4), ("recalls steps", 1)])
+def test_its_export_drives_an_arm_in_a_dry_run(toys, tmp_path, habit, steps):
+    run_command(
+        "collect", "env.control=joint", "env.tasks=red_on_tray", "episodes=5", "output=a", cwd=tmp_path
+    )
+    export_policy(new_policy("toy", tmp_path / "a", {"habit": habit}), tmp_path / "toy")
+    run_command(
+        "export", "policy=toy", "data=a", *JOINTS, f"executed_steps={steps}", "output=b", cwd=tmp_path
+    )
+    run_dry_run(export=tmp_path / "b", data=tmp_path / "a", episodes=1, output=tmp_path / "dry")
+    verdict = json.loads((tmp_path / "dry/summary.json").read_text())["verdict"]
+    # The policy is untrained, which the dry run must notice. Nothing else may go wrong.
+    assert (
+        {"limits_bite"} <= {each["kind"] for each in verdict["problems"]} <= {"limits_bite", "wrong_policy"}
+    )
 
 
 def test_its_hash_covers_all_that_an_unknown_type_may_read(tmp_path):

@@ -1,5 +1,7 @@
+import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from lerobot.configs import NormalizationMode
@@ -14,6 +16,7 @@ from tests.tiny_policies import (
     our_actions,
     tiny_pi05,
 )
+from tests.tiny_policies.episodes import both_episodes
 from vla_robust.errors import InputError
 from vla_robust.policies import describe_policy, export_policy, load_policy
 
@@ -64,10 +67,29 @@ def test_a_missing_weight_is_fatal_where_lerobot_only_prints(pi05):
         load_policy(pi05)
 
 
-def test_a_memory_of_earlier_frames_is_refused(pi05):
-    edit_json(pi05 / "config.json", lambda config: config.update(use_visual_memory=True))
-    with pytest.raises(InputError, match="memory of earlier observations"):
-        describe_policy(pi05)
+def test_one_with_a_memory_of_earlier_frames_runs_through_the_generic_adapter(tmp_path):
+    memory = {"use_visual_memory": True, "memory_frames": 2, "memory_stride": 2}
+    policy = load_policy(tiny_pi05(tmp_path / "policy", memory_temporal_attention_every=1, **memory))
+    assert policy.stateful and "tokens" not in describe_policy(tmp_path / "policy").capabilities
+    np.testing.assert_allclose(*both_episodes(tmp_path / "policy", policy, 10, 8), atol=1e-5)
+
+
+def test_pi0_has_lerobots_chunk_and_loss_also_under_openpis_names(saved, tmp_path):
+    def rename(weights):
+        for name in list(weights):
+            weights[name.removeprefix("model.").replace("action_time_mlp", "time_mlp")] = weights.pop(name)
+
+    edit_tensors(shutil.copytree(saved["pi0"], tmp_path / "pi0") / "model.safetensors", rename)
+    policy = load_policy(tmp_path / "pi0")
+    assert torch.equal(our_actions(policy), lerobot_actions(saved["pi0"], policy))
+
+    inputs, actions = observation(policy), torch.randn(2, 16, 7)
+    noise, time, batch = fixed_noise(policy), torch.tensor([0.2, 0.7]), policy.preprocess(*inputs, actions)
+    policy.lerobot.model.sample_noise, policy.lerobot.model.sample_time = lambda *_: noise, lambda *_: time
+    theirs = policy.lerobot(batch)[0]
+    torch.testing.assert_close(policy._loss(batch, noise, time, torch.Generator()), theirs)
+    cached = policy.cached_loss(policy.encode(*inputs), batch["action"], noise, time)
+    torch.testing.assert_close(cached, theirs)
 
 
 def test_weights_in_fp32_keep_the_vision_tower_out_of_autocast_on_a_gpu(tmp_path):

@@ -23,6 +23,7 @@ from transformers.initialization import no_init_weights
 from vla_robust.arithmetic.components import PREFIXES
 from vla_robust.core.weight_files import STORED_NAMES
 from vla_robust.errors import InputError
+from vla_robust.policies.adapters.generic.adapter import Generic
 from vla_robust.policies.adapters.prefix import Prefix, PrefixPolicy, after_keys
 from vla_robust.policies.capture_outputs import tapped
 from vla_robust.policies.checkpoint.contract import Contract
@@ -171,14 +172,14 @@ class Pi05(_Pi):
     unused_weights = ("state_proj.",)
 
     @classmethod
-    def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:
-        config = super().configure(entries, origin)
-        if config.use_visual_memory or config.use_proprioceptive_memory:
-            raise InputError(
-                f"{origin} gives π0.5 a memory of earlier observations, and a policy here sees one at a "
-                "time. Use a checkpoint without use_visual_memory and use_proprioceptive_memory."
-            )
-        return config
+    def variant(cls, entries: Mapping[str, Any]) -> Any:
+        remembers = entries.get("use_visual_memory") or entries.get("use_proprioceptive_memory")
+        return Pi05WithMemory if remembers else cls
+
+
+class Pi05WithMemory(Generic):
+    config_class = PI05Config
+    model_class = PI05Policy
 
 
 @dataclass(frozen=True)
@@ -198,7 +199,8 @@ class Pi0(_Pi):
         return {"state": self.lerobot.prepare_state(batch)}
 
     def _encode(self, batch: dict[str, Any], override: Override) -> Pi0Prefix:
-        return Pi0Prefix(**vars(super()._encode(batch, override)), **self._state(batch))
+        prefix = super()._encode(batch, override)
+        return Pi0Prefix(prefix.tokens, prefix.layers, prefix.present, **self._state(batch))
 
     @compilable
     def _velocity(self, encoding: Pi0Prefix, actions: Tensor, time: Tensor) -> Tensor:

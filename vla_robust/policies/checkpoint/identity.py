@@ -12,7 +12,7 @@ from vla_robust.policies.checkpoint.contract import CONTRACT
 from vla_robust.policies.checkpoint.peft_adapter import PeftAdapter
 from vla_robust.policies.checkpoint.processors import POSTPROCESSOR, PREPROCESSOR, SavedProcessor
 from vla_robust.policies.checkpoint.sources import CONFIG
-from vla_robust.policies.families import all_families
+from vla_robust.policies.families import all_families, family_class
 
 _IGNORED = {
     *("device", "use_amp", "pretrained_path", "pretrained_revision", "discover_packages_path", "use_peft"),
@@ -38,14 +38,15 @@ def policy_hash(folder: Path) -> str:
     adapter = PeftAdapter.find(folder)
     settings += [adapter.settings] if adapter else []
     weights = [*weight_files(adapter.base), adapter.weights] if adapter else weight_files(folder)
-    known = settings[0].get("type") in all_families()
+    name = str(settings[0].get("type"))
+    known = name in all_families() and not family_class(name, settings[0]).own_steps
     ignored = _IGNORED | _IGNORED_BY_FAMILIES if known else _IGNORED
     digest = hashlib.sha256(json.dumps([_relevant(entries, ignored) for entries in settings]).encode())
     if known:
         others = [folder / step["state_file"] for step in steps if "state_file" in step]
         others += folder.glob("tokenizer/tokenizer.json")
     else:  # It may read any file.
-        read = {folder.resolve() / name for name in (CONFIG, CONTRACT, PREPROCESSOR, POSTPROCESSOR)}
+        read = {folder.resolve() / each for each in (CONFIG, CONTRACT, PREPROCESSOR, POSTPROCESSOR)}
         others = [file for file in Checkpoint(folder, "policy").companions() if file not in read]
     for file in (*weights, *others):
         with file.open("rb") as stream:

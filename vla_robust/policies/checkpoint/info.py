@@ -73,7 +73,7 @@ def describe_folder(
     pre, post = (SavedProcessor.read(folder / name) for name in (PREPROCESSOR, POSTPROCESSOR))
     contract = Contract.read(folder)
     aliases = {key: alias for alias, key in pre.rename_map.items()}
-    family = family_class(config.type)
+    family = family_class(config.type, vars(config))
     keys = list(config.image_features)
     empty = _empty_slots(keys, pre, aliases) if family.optional_cameras else []
     known = {f"{UNUSED}_{short_name(key)}": key for key in empty} | dict(contract.slots)
@@ -118,7 +118,7 @@ def read_config(folder: Path) -> Any:
     for name in ("vlm_model_name", "text_tokenizer_name", "base_model_path"):
         if isinstance(entries.get(name), str):
             entries[name] = find_backbone(entries[name], folder)
-    return family_class(family).configure(entries, origin=str(folder / CONFIG))
+    return family_class(family, entries).configure(entries, origin=str(folder / CONFIG))
 
 
 def check_compatible(

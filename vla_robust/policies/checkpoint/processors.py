@@ -35,8 +35,11 @@ class SavedProcessor:
         return cls(file, read_json(file).get("steps", []))
 
     def step(self, name: str) -> dict[str, Any]:
-        """The saved step of this registered name, or an empty one."""
-        return next((step for step in self.steps if step.get("registry_name") == name), {"config": {}})
+        """The saved step of this registered name, or an empty one. A type may subclass a normaliser."""
+        steps = [step for step in self.steps if step.get("registry_name") == name]
+        if name.endswith("normalizer_processor"):
+            steps += [step for step in self.steps if {"features", "norm_map"} <= {*step.get("config", ())}]
+        return steps[0] if steps else {"config": {}}
 
     @property
     def rename_map(self) -> dict[str, str]:
@@ -92,11 +95,9 @@ class SavedProcessor:
         return statistics[needed[0]].numel()
 
 
-def is_padded(config: Any, key: str, normalised: int) -> bool:
-    """Whether the state or action is padded to the model's width before it is normalised, as in Evo-1."""
-    declared = (config.input_features | config.output_features).get(key)
-    widest = getattr(config, {STATE: "max_state_dim", ACTION: "max_action_dim"}.get(key, ""), None)
-    return declared is not None and declared.shape[0] < normalised == widest
+def declared_width(config: Any, key: str) -> int | None:
+    feature = (config.input_features | config.output_features).get(key)
+    return feature.shape[0] if feature else None
 
 
 def saved_widths(
@@ -109,18 +110,18 @@ def saved_widths(
 ) -> tuple[int, int]:
     """The widths of the state and the action, after checking the statistics of every feature.
 
-    With `own_steps`, a processor may normalise by other steps than LeRobot's usual ones.
+    With `own_steps`, other steps may normalise a feature, or give it another width before the normaliser.
     """
     folder = pre.file.parent
 
     def width(processor: SavedProcessor, step: str, key: str, kind: str) -> int | None:
         mode = getattr(config, "normalization_mapping", {}).get(kind)
-        if own_steps and not processor.step(step)["config"]:
+        listed = processor.step(step)["config"].get("features", {}).get(key)
+        if own_steps and not listed:
             return None
         found = processor.width(step, key, kind, mode.value if mode else "IDENTITY")
-        feature = processor.step(step)["config"].get("features", {}).get(key)
-        padded = found and feature and is_padded(config, key, feature["shape"][0])
-        return (config.input_features | config.output_features)[key].shape[0] if padded else found
+        rearranged = own_steps and listed["shape"][0] != declared_width(config, key)
+        return declared_width(config, key) if rearranged else found
 
     for key in cameras:
         width(pre, "normalizer_processor", key, "VISUAL")

@@ -1,6 +1,6 @@
 """The adapter of every LeRobot policy type that has none of its own."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -12,10 +12,10 @@ from lerobot.utils.constants import ACTION, OBS_STATE
 from torch import Tensor, nn
 
 from vla_robust.core.observation import Window
-from vla_robust.errors import InputError
+from vla_robust.errors import InputError, first_line
 from vla_robust.policies.adapters.generic.loading import load_pretrained
 from vla_robust.policies.adapters.generic.probe import Probe
-from vla_robust.policies.adapters.generic.ways import Stepwise, Way
+from vla_robust.policies.adapters.generic.ways import Postprocessed, Stepwise, Way
 from vla_robust.policies.base import Encoding, Inputs, Policy
 from vla_robust.policies.building import without_resnet_download
 from vla_robust.policies.checkpoint.processors import SavedProcessor, saved_widths
@@ -35,7 +35,7 @@ class _Unread(Encoding):
 class Generic(Policy):
     """`family_class` makes a subclass of it for each type. How the type runs is measured once, as `way`."""
 
-    optional_cameras = optional_state = pads_state = loads_on_device = True
+    optional_cameras = optional_state = pads_state = loads_on_device = own_steps = True
     flow_matching = False
 
     @classmethod
@@ -66,7 +66,7 @@ class Generic(Policy):
         """The chunk size is the most that the config allows. Only the loaded policy knows it."""
         declared = [getattr(config, name, None) for name in ("chunk_size", "n_action_steps")]
         steps = sum(offset >= 0 for offset in config.action_delta_indices or ())
-        widths = saved_widths(config, pre, post, cameras, cls.pads_state, own_steps=True)
+        widths = saved_widths(config, pre, post, cameras, cls.pads_state, cls.own_steps)
         return max(1, steps, *filter(None, declared)), *widths
 
     @cached_property
@@ -138,7 +138,11 @@ class Generic(Policy):
         return torch.cat(chunks)[..., : self.action_dim].to(self.device, copy=True)
 
     def _to_robot(self, chunk: Tensor, state: Tensor | None) -> Tensor:
-        return self.way.to_robot(self, chunk, state)
+        return self.way.to_robot(self, chunk, state).cpu()
+
+    def _leftover(self, chunk: Tensor, steps: int, moved: Tensor) -> Tensor:
+        absolute = isinstance(self.way, Postprocessed)
+        return chunk[:, steps:] if absolute else super()._leftover(chunk, steps, moved)
 
     def process(self, batch: dict[str, Any]) -> dict[str, Any]:
         self.config.device = str(self.device)  # Some types send their tensors where it says.
@@ -168,8 +172,14 @@ class Generic(Policy):
                 batch[key] = batch[key][:, None]
             unpadded = torch.zeros(batch[key].shape[:2], dtype=torch.bool)
             batch[f"{key}_is_pad"] = unpadded if (pad := pads[key]) is None else pad
-        with global_draws_from(generator, self.device):
-            return self.lerobot(self.process(batch))[0]
+        try:
+            with global_draws_from(generator, self.device):
+                return self.lerobot(self.process(batch))[0]
+        except (KeyError, NotImplementedError, ValueError) as error:
+            raise InputError(
+                f"LeRobot cannot train this {self.family} policy on frames, states, instructions and actions "
+                f"({first_line(error)}). Change its config.json if that helps, or use `lerobot-train`."
+            ) from error
 
     def components(self) -> dict[str, list[nn.Module]]:
         return {"model": [self.lerobot]}
@@ -177,9 +187,7 @@ class Generic(Policy):
     def set_trainable(self, components: Collection[str]) -> None:
         """What `lerobot-train` would train: a type may hold a tokenizer or a teacher that must not learn."""
         check_trainable(self.family, self.offers() - self.lacks(self.config), components)
-        groups = self.lerobot.get_optim_params()
-        listed = [each for part in groups.values() for each in part] if isinstance(groups, dict) else groups
-        own = {weight for each in listed for weight in (each["params"] if isinstance(each, dict) else [each])}
+        own = {*_weights_in(self.lerobot.get_optim_params())}
         for weight in self.parameters():
             weight.requires_grad_(weight.requires_grad and weight in own)
         if not any(weight.requires_grad for weight in self.parameters()):
@@ -189,7 +197,7 @@ class Generic(Policy):
         if callable(getattr(self.lerobot, "update", None)):  # As in `lerobot-train`, for moving averages.
             self.lerobot.update()
 
-    def float(self) -> Self:  # type: ignore[override]
+    def float(self) -> Self:
         """Some types cast their inputs to the config's dtype, and an export would be rounded to it."""
         if self.config.dtype is not None:
             self.config.dtype = torch.float32
@@ -225,3 +233,12 @@ class Generic(Policy):
             self.calls, self._bias = calls, bias
             for module, training in modes.items():
                 module.training = training
+
+
+def _weights_in(groups: Any) -> Iterator[Tensor]:
+    """Types give their weights as a list, in an optimizer's groups, or by name."""
+    if isinstance(groups, Tensor):
+        yield groups
+    elif isinstance(groups, Iterable) and not isinstance(groups, str):
+        for each in groups.values() if isinstance(groups, Mapping) else groups:
+            yield from _weights_in(each)

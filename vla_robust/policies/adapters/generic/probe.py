@@ -18,7 +18,15 @@ from torch.overrides import TorchFunctionMode
 
 from vla_robust.errors import InputError, first_line
 from vla_robust.policies.adapters.generic.memory import memory
-from vla_robust.policies.adapters.generic.ways import Direct, Replayed, Stepwise, Way, lead_in, lerobot_step
+from vla_robust.policies.adapters.generic.ways import (
+    Direct,
+    Postprocessed,
+    Replayed,
+    Stepwise,
+    Way,
+    lead_in,
+    lerobot_step,
+)
 from vla_robust.policies.base import Inputs
 from vla_robust.policies.dropout import generator_from, global_draws_from
 from vla_robust.policies.processing import frame_size
@@ -84,6 +92,8 @@ class Probe:
         """Sets `actions` from an episode, and `remembers`: whether steps before the history left a trace."""
         policy, model = self.policy, self.policy.lerobot
         policy.forget()
+        self._step(0)  # Some types build parts at their first call, and draw for that.
+        policy.forget()
         with _NormalDraws() as normal:
             actions = [self._step(0)]
         self.draws, queued = normal.draws, model.count_queued_actions()
@@ -102,11 +112,13 @@ class Probe:
     def _candidates(self) -> Iterator[tuple[Way, int]]:
         """Each with the number of steps from one of LeRobot's plans to the next."""
         for period in dict.fromkeys(self.periods):
+            for direct in (Direct, Postprocessed):
+                if not self.remembers:
+                    yield direct(history=self.history), period
+                if self.history == 1 and self._allows_sessions():
+                    yield direct(stateful=True), period
             if not self.remembers:
-                yield Direct(history=self.history), period
                 yield Replayed(chunk_size=period, history=self.history), period
-            if self.history == 1 and self._allows_sessions():
-                yield Direct(stateful=True), period
         yield Stepwise(stateful=True), 1
 
     def _allows_sessions(self) -> bool:
@@ -195,7 +207,7 @@ class Probe:
         return frames, torch.stack([*map(self._state, steps)], dim=1), [INSTRUCTION]
 
     def _frames(self, step: int) -> dict[str, Tensor]:
-        generator, features = torch.Generator().manual_seed(step), self.policy.config.image_features
+        generator, features = torch.Generator().manual_seed(step), self.policy.config.input_features
         return {
             name: F.interpolate(torch.rand(1, 3, 4, 4, generator=generator), frame_size(features[key].shape))
             for name, key in self.policy.cameras.items()

@@ -1,4 +1,4 @@
-"""The three ways to get actions from a LeRobot policy. `probe` finds the first that a policy allows."""
+"""The ways to get actions from a LeRobot policy. `probe` finds the first that a policy allows."""
 
 import math
 from abc import ABC, abstractmethod
@@ -75,19 +75,29 @@ class Replayed(Way):
         ]
 
 
-class Stepwise(Way):
-    """LeRobot's own loop, one control step at a time. Its queues and processors keep what they like.
+class Postprocessed(Direct):
+    """For a postprocessor that must directly follow the model, or that rearranges the actions.
 
-    The postprocessor must see each action once, so its result is normalised again by a fixed map.
+    Its result is normalised again, by a fixed map.
     """
 
     def ask(self, policy: "Generic", inputs: Inputs, **noise: Tensor) -> Tensor:
         centre, spread = policy.typical(ACTION, policy.action_dim)
-        return ((lerobot_step(policy, policy.raw_batch(*inputs)) - centre) / spread)[:, None]
+        return (self._in_robot_units(policy, inputs, **noise) - centre) / spread
 
     def to_robot(self, policy: "Generic", chunk: Tensor, state: Tensor | None) -> Tensor:
         centre, spread = policy.typical(ACTION, policy.action_dim)
         return centre + spread * chunk.cpu()
+
+    def _in_robot_units(self, policy: "Generic", inputs: Inputs, **noise: Tensor) -> Tensor:
+        return policy.postprocessor(super().ask(policy, inputs, **noise)).cpu()
+
+
+class Stepwise(Postprocessed):
+    """LeRobot's own loop, one control step at a time. Its queues and processors keep what they like."""
+
+    def _in_robot_units(self, policy: "Generic", inputs: Inputs, **noise: Tensor) -> Tensor:
+        return lerobot_step(policy, policy.raw_batch(*inputs))[:, None]
 
 
 def lerobot_step(policy: "Generic", raw: dict[str, Any]) -> Tensor:
