@@ -37,10 +37,11 @@ def libero_keys(observation, gain=1.0):
 
 
 @contextmanager
-def openpi_server(answer=libero_keys, metadata=None, **options):
+def openpi_server(answer=libero_keys, metadata=None, connected=lambda: None, **options):
     """Yields the address. `answer` gives a map, or else what is to be sent as it is."""
 
     def handle(connection):
+        connected()
         connection.send(msgpack.packb(metadata or {}, default=openpi_array))
         try:
             for message in connection:

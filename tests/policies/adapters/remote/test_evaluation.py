@@ -86,6 +86,21 @@ def test_a_server_that_keeps_its_chunk_runs_as_one_that_sends_it(evaluate, tmp_p
     )
 
 
+def test_an_openpi_server_that_keeps_a_chunk_for_each_connection_starts_each_episode_afresh(
+    evaluate, tmp_path
+):
+    queue = []
+
+    def one_at_a_time(message):
+        queue.extend([] if queue else libero_keys(message)["actions"][:4])
+        return {"actions": queue.pop(0)}
+
+    with openpi_server(one_at_a_time, connected=queue.clear) as kept, openpi_server() as whole:
+        evaluate(kept, "episodes=1", output="kept")
+        evaluate(whole, "episodes=1", output="whole")
+    assert outcomes(tmp_path / "kept") == outcomes(tmp_path / "whole")
+
+
 @pytest.mark.slow
 def test_an_act_behind_vla_evals_own_bridge_runs_as_it_does_here(evaluate, tmp_path):
     act = tabletop_policy("act", tmp_path / "act")

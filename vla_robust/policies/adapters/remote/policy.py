@@ -96,7 +96,7 @@ class RemotePolicy(Policy):
                 connection.close()
                 raise ServerError(
                     f"The policy server {info.settings.address} answers unlike the model that this run "
-                    "began with. Serve that one again."
+                    "began with. Serve that one again. If it is that one, it keeps state between episodes."
                 )
             self._connection = connection
         return self._connection

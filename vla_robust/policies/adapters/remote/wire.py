@@ -37,31 +37,21 @@ class Connection:
         self._number, self._in_episode, self.closed = 0, False, False
         self.protocol: str = settings.protocol or VLA_EVAL
         with self._exchange():
-            # With a socket of our own, frames go to this address alone: to no proxy, and after no redirect.
-            address = parse_uri(settings.address)
-            direct = socket.create_connection((address.host, address.port), settings.timeout)
-            self._open.enter_context(direct).settimeout(None)
-            opening = connect(
-                settings.address,
-                sock=direct,
-                additional_headers=_headers(settings),
-                compression=None,
-                max_size=LARGEST_MESSAGE,
-                ping_interval=None,  # A server that is computing answers no ping.
-                open_timeout=settings.timeout,
-                close_timeout=1,
-            )
-            self._socket = self._open.enter_context(opening)
-            self.metadata = self._greet()
+            self.metadata = self._connect()
 
     def start_episode(self, instruction: str) -> None:
-        """The server forgets what it planned. openpi's protocol has no word for that."""
-        if self.protocol == VLA_EVAL:
-            with self._exchange():
+        """The server forgets what it planned. openpi's protocol has no word for that but a new connection."""
+        with self._exchange():
+            if self.protocol == VLA_EVAL:
                 if self._in_episode:
                     self._send("episode_end", {})
                 self._send("episode_start", {"task": {"name": instruction, "task_description": instruction}})
-                self._in_episode = True
+            elif self._in_episode:
+                if not self._socket.ping().wait(self._settings.timeout):  # So it is still the same process.
+                    raise TimeoutError
+                self._open.close()
+                self._connect()
+            self._in_episode = True
 
     def ask(self, observation: dict[str, Any]) -> np.ndarray:
         """The server's chunk, steps × actions. A lone action is a chunk of one."""
@@ -78,11 +68,31 @@ class Connection:
         self.closed = True
         self._open.close()
 
+    def _connect(self) -> dict[Any, Any]:
+        # With a socket of our own, frames go to this address alone: to no proxy, and after no redirect.
+        address = parse_uri(self._settings.address)
+        direct = socket.create_connection((address.host, address.port), self._settings.timeout)
+        self._open.enter_context(direct).settimeout(None)
+        opening = connect(
+            self._settings.address,
+            sock=direct,
+            additional_headers=_headers(self._settings),
+            compression=None,
+            max_size=LARGEST_MESSAGE,
+            ping_interval=None,  # A server that is computing answers no ping.
+            open_timeout=self._settings.timeout,
+            close_timeout=1,
+        )
+        self._socket = self._open.enter_context(opening)
+        return self._greet()
+
     def _greet(self) -> dict[Any, Any]:
+        if self.protocol == OPENPI:
+            return self._receive()
         first = None
         with suppress(TimeoutError):
             if self._settings.protocol != VLA_EVAL:
-                first = self._receive(None if self._settings.protocol else GREETING_WAIT)
+                first = self._receive(GREETING_WAIT)
         if first is None:
             self._send("hello", {"protocol_version": VLA_EVAL_VERSION})
             first = self._receive()
