@@ -121,7 +121,7 @@ def starting_policy(settings: TrainingSettings, plan: TrainingPlan) -> Policy:
         cameras = _scratch_cameras(settings)
         policy = new_policy(family, plan.dataset, config, cameras=cameras, seed=settings.seed)
     else:
-        policy = load_policy(plan.start.folder, cameras=settings.cameras)
+        policy = load_policy(plan.start.folder, cameras=settings.cameras, verify=False)
         policy.contract = replace(
             policy.contract, action_names=plan.dataset.names(ACTION) or policy.contract.action_names
         )

@@ -182,6 +182,14 @@ def test_it_trains_against_faults_and_lerobot_runs_the_result(toys, data, tmp_pa
     np.testing.assert_allclose(*both_episodes(export, load_policy(export), 6, 4), atol=1e-5)
 
 
+def test_fit_compares_a_policy_that_gives_single_actions_or_says_so_before_it_trains(toys, data, tmp_path):
+    words = [f"policy={toys['recalls steps']}", f"data={data}", "recipe=blackout", *ONE_STEP[1:], "output=a"]
+    refusal = run_command("fit", *words, "evaluation.executed_steps=4", cwd=tmp_path, status=2)
+    assert "set executed_steps=1" in refusal.stderr and not any(tmp_path.iterdir())
+    run_command("fit", *words, "faults=[clean,fog]", cwd=tmp_path)
+    assert {row["policy"] for row in read_rows(tmp_path / "a/evaluation")} == {"before", "after"}
+
+
 def test_it_cannot_be_trained_in_parts(toys, data, tmp_path):
     words = [f"policy={toys['plain']}", f"data={data}", "recipe=fla", *ONE_STEP]
     assert "Train it whole" in run_command("fit", *words, cwd=tmp_path, status=2).stderr

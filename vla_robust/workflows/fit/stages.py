@@ -11,6 +11,8 @@ import torch
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 
 from vla_robust.callbacks.stacks import FROZEN
+from vla_robust.control.assembly import load_for_run
+from vla_robust.control.controller import check_executed_steps
 from vla_robust.core.files import MANIFEST, Manifest, claim, read_json, write_json
 from vla_robust.core.fingerprint import identify, in_use
 from vla_robust.core.observation import ACTION, STATE
@@ -20,7 +22,7 @@ from vla_robust.core.sources import own_code, versions
 from vla_robust.envs.base import EnvSpec
 from vla_robust.envs.recording import cached_demonstrations, recording_manifest
 from vla_robust.errors import InputError
-from vla_robust.evaluation.plan import PolicySource, RunPlan, check_robot, make_plan
+from vla_robust.evaluation.plan import PolicySource, RunPlan, check_robot, choose_device, make_plan
 from vla_robust.evaluation.runner import evaluate
 from vla_robust.faults import Fault, make_faults
 from vla_robust.policies import describe_policy
@@ -124,14 +126,31 @@ def check_faults(config: FitConfig) -> None:
 def _check(config: FitConfig, env_is_chosen: bool) -> tuple[FitConfig, TrainingPlan | None, RunPlan | None]:
     """With no plan of a run in a simulator, any comparison is on the dataset."""
     check_faults(config)
+    check_settings(config.training, config.policy)
+    config = _with_executed_steps(config)
     if config.data is None:
-        check_settings(config.training, config.policy)
         training_faults(config.training, config.env.describe().cameras)
         return config, None, _checked_run_plan(config, None)
     plan = check_training(config.training, policy=config.policy, data=config.data)
     if config.evaluate and not env_is_chosen:
         return with_held_out(config, plan), plan, None
     return config, plan, _checked_run_plan(config, plan) if config.evaluate else None
+
+
+def _with_executed_steps(config: FitConfig) -> FitConfig:
+    """A type without a family shows its chunk size only when loaded. That must not wait for the training."""
+    if not config.evaluate or config.scratch.family:
+        return config
+    start, settings = describe_policy(config.policy, config.cameras), config.evaluation
+    if "components" in start.capabilities:
+        return config
+    chunk_size = load_for_run(start, choose_device(settings.device), "stored").chunk_size
+    release_memory()
+    steps = settings.executed_steps or min(chunk_size, config.env.describe().executed_steps)
+    check_executed_steps(steps, chunk_size)
+    return (
+        replace(config, evaluation=replace(settings, executed_steps=steps)) if steps == chunk_size else config
+    )
 
 
 def evaluate_export(
