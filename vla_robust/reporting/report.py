@@ -9,6 +9,8 @@ from vla_robust.errors import InputError
 from vla_robust.records.runs import load_run
 from vla_robust.reporting.figures.catalogue import KINDS, build_charts
 from vla_robust.reporting.figures.chart import write_charts
+from vla_robust.reporting.offline.charts import KINDS as REPLAY_KINDS
+from vla_robust.reporting.offline.charts import replay_charts
 from vla_robust.reporting.offline.page import render_replays
 from vla_robust.reporting.offline.summary import summarize_replays
 from vla_robust.reporting.offline.tables import replay_tables
@@ -42,11 +44,11 @@ def write_report(
             f"Cannot write a report in {output}: {error.strerror}. Choose another output."
         ) from None
     (output / "summary.json").write_text(json.dumps(summary, indent=1) + "\n", encoding="utf-8")
-    charts = [] if offline else build_charts(summary)
+    charts = (replay_charts if offline else build_charts)(summary)
     warning = "" if summary["finished"] else "From an unfinished run."
-    drawn = write_charts(charts, output / "figures", KINDS, warning)
+    drawn = write_charts(charts, output / "figures", [*KINDS, *REPLAY_KINDS], warning)
     figures = [(chart, drawn[chart.name]) for chart in charts]
-    page = render_replays(summary) if offline else render_page(summary, figures)
+    page = (render_replays if offline else render_page)(summary, figures)
     (output / "report.html").write_text(page, encoding="utf-8")
     for table in (replay_tables if offline else build_tables)(summary):
         write_table(table, output / "tables", warning)

@@ -62,10 +62,11 @@ def wandb_run(
 def log_report(run: Any, summary: Mapping[str, Any]) -> None:
     """Log the report's tables and figures, and put success rates and gains in the run's summary."""
     from vla_robust.reporting.figures.catalogue import build_charts
+    from vla_robust.reporting.offline.charts import replay_charts
 
     offline = summary.get("kind") == OFFLINE
     tables = (replay_tables if offline else build_tables)(summary)
-    media = chart_media([] if offline else build_charts(summary))
+    media = chart_media((replay_charts if offline else build_charts)(summary))
     run.log({f"report/{table.name}": _table(table.records) for table in tables if table.records} | media)
     scalars = (replay_scalars if offline else _scalars)(summary)
     run.summary.update({"finished": summary["finished"], "notes": summary["notes"]} | scalars)

@@ -7,7 +7,7 @@ from tests.tiny_policies import tiny_dataset, tiny_pocket
 def data(tmp_path_factory):
     """Eight episodes of two tasks, with the tabletop's widths."""
     folder = tmp_path_factory.mktemp("recording") / "data"
-    return tiny_dataset(folder, lengths=(32, 24) * 4, size=32, state_dim=4, action_dim=4)
+    return tiny_dataset(folder, lengths=(32, 24) * 4, state_dim=4, action_dim=4)
 
 
 @pytest.fixture(scope="package")

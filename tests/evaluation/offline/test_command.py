@@ -3,6 +3,7 @@ import re
 import shlex
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -19,9 +20,10 @@ from vla_robust.data.samples import Samples
 from vla_robust.data.source import open_dataset
 from vla_robust.errors import InputError
 from vla_robust.policies import SimplePolicy, export_policy, load_policy
+from vla_robust.policies.families import Family, all_families
 from vla_robust.reporting import write_report
 
-SIZES = {"top": (48, 64), "left_wrist": (48, 64), "cam3": (48, 64)}
+SIZES = {"top": (32, 32), "left_wrist": (32, 32), "cam3": (32, 32)}
 
 
 class Glancing(SimplePolicy, family="glancing"):
@@ -35,6 +37,12 @@ class Glancing(SimplePolicy, family="glancing"):
 def glancing(folder, sizes):
     export_policy(Glancing.create(sizes, 4, 4, 4), folder)
     return folder
+
+
+@pytest.fixture(scope="module", autouse=True)
+def installed():
+    with patch.dict(all_families(), glancing=Family(__name__, "Glancing")):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +82,7 @@ def test_the_report_has_its_pictures_and_no_word_of_success(three_cameras):
 
 def test_a_policy_that_ignores_its_cameras_does_not_look_robust(three_cameras, tmp_path):
     folder = three_cameras[0]
-    policies = [folder / "sees", glancing(tmp_path / "blind", {"cam3": (48, 64)})]
+    policies = [folder / "sees", glancing(tmp_path / "blind", {"cam3": (32, 32)})]
     summary = run_benchmark(policies, data=folder / "data", faults=["fog@start"], output=tmp_path / "run")
     assert [policy["ignores_cameras"] for policy in summary["policies"]] == [False, True]
     assert summary["gains"][0]["action_shift"]["verdict"] == "withheld"

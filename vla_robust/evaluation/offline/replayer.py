@@ -178,6 +178,8 @@ class Replayer:
             seconds, last = calls * self._seconds_per_call(reel), self._steps(number)[0][-1]
             reel.load(step for fault in self._faults.values() for step in steps_read(fault, [last]))
             for label, count in shown.items():
+                if self._faults[label].blank_patches:
+                    continue
                 started = time.perf_counter()
                 next(replay(reel, self._start(self._faults[label], number), [last]))
                 seconds += count * (time.perf_counter() - started)

@@ -42,6 +42,7 @@ from vla_robust.evaluation.workers.sharding import delivery
 from vla_robust.faults import Fault, FaultEntry
 from vla_robust.faults.attacks import read_patch, write_patch
 from vla_robust.policies import describe_policy
+from vla_robust.policies.cameras import bind_cameras
 from vla_robust.policies.checkpoint.sources import DEFAULT_POLICY
 from vla_robust.policies.compiling import INDUCTOR
 from vla_robust.records.labels import check_labels
@@ -139,7 +140,7 @@ def _plan(
 
 def _spec(dataset: DatasetSource) -> EnvSpec:
     dataset.fetch()
-    cameras = {short_name(key): key for key in dataset.cameras}
+    cameras = bind_cameras(list(dataset.cameras))
     sizes = {name: dataset.frame_shape(key)[:2] for name, key in cameras.items()}
     state, action = (tuple(map(str, range(dataset.width(key)))) for key in (STATE, ACTION))
     return EnvSpec.basic(

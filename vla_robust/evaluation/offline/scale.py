@@ -90,7 +90,10 @@ class ActionScale:
         rows = _spread(dataset.frames)
         states, actions = (dataset.rows.vectors[key][rows] for key in (STATE, ACTION))
         increments = []
-        for index in np.flatnonzero(~self.grippers & (self.low < 0) & (self.high > 0)).tolist():
+        # An increment goes both ways.
+        for index in np.flatnonzero(
+            ~self.grippers & (abs(self.low + self.high) < 0.8 * (self.high - self.low))
+        ).tolist():
             # The state follows a position, which is then nearer to some reading than to zero.
             action = actions[:, index, None]
             if abs(action - states).mean(axis=0).min() > abs(action).mean() / 2:

@@ -2,7 +2,7 @@
 
 import base64
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from vla_robust.core.files import read_json
 from vla_robust.reporting import formats
+from vla_robust.reporting.figures.chart import Chart
 from vla_robust.reporting.offline import findings, plots, tables
 from vla_robust.reporting.plots import arm_colours
 
@@ -31,7 +32,7 @@ _SHOWS = {
 }
 
 
-def render_replays(summary: Mapping[str, Any]) -> str:
+def render_replays(summary: Mapping[str, Any], figures: Sequence[tuple[Chart, bytes]]) -> str:
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -60,14 +61,9 @@ def render_replays(summary: Mapping[str, Any]) -> str:
         },
         remedy_order=_by_shift(summary),
         alarms=_alarm_names(summary),
-        camera_plots={
-            (policy["label"], camera["name"]): _embedded(plots.camera_plot(summary, policy, camera))
-            for policy in summary["policies"]
-            for camera in policy["cameras"]
-        },
-        severity_plots={
-            each["fault"]: _embedded(plots.severity_plot(summary, each)) for each in summary["severities"]
-        },
+        figures=[
+            {"name": chart.name, "caption": chart.caption, "svg": _embedded(svg)} for chart, svg in figures
+        ],
         moments=[*_moments(summary)],
     )
 
@@ -79,9 +75,15 @@ def _explained(settings: Mapping[str, Any], env: Mapping[str, Any]) -> str:
         words = _SHOWS.get(effect["name"], effect["name"].replace("_", " "))
         cameras[words.format(seconds=effect.get("steps", 0) / env["fps"])].append(effect["camera"])
     every = len(env["cameras"]) > 1 and env["cameras"]
-    return "; ".join(
-        f"{'all cameras' if every and {*names} == {*every} else ', '.join(names)}: {words}"
-        for words, names in cameras.items()
+    schedule = settings["schedule"] or {}
+    when = ", from mid-episode" if schedule.get("onset") in ("random", "fraction") else ""
+    when += {"temporary": ", for a while", "bursts": ", in bursts"}.get(schedule.get("course", ""), "")
+    return (
+        "; ".join(
+            f"{'all cameras' if every and {*names} == {*every} else ', '.join(names)}: {words}"
+            for words, names in cameras.items()
+        )
+        + when
     )
 
 

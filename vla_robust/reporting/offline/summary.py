@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -44,7 +44,7 @@ def summarize_replays(
     ]
     blind = [policy["label"] for policy in policies if policy["ignores_cameras"]]
     described = [
-        {"arm": arm.label, "fault": condition.label, **_describe([*rows.values()])}
+        {"arm": arm.label, "fault": condition.label, **_describe(rows)}
         for (arm, condition), rows in cells.items()
     ]
     others = [arm for arm in results.arms if arm is not reference]
@@ -57,7 +57,7 @@ def summarize_replays(
             entry["action_shift"],
             arms[entry["arm"]]["policy_label"] in blind or entry["held"] > HOLDS,
         )
-        shift["verdict"] = WITHHELD if unfit and shift["verdict"] == "smaller" else shift["verdict"]
+        shift["verdict"] = WITHHELD if unfit and shift["difference"] < 0 else shift["verdict"]
     env, first = runs[0].settings["env"], runs[0].manifest
     summary = {
         "format": FORMAT,
@@ -99,8 +99,9 @@ def _policy_labels(results: Results) -> dict[Arm, str]:
     return {arm: label(arm) for arm in results.arms}
 
 
-def _describe(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    shift, low, high = size_interval([row["action_shift"] for row in rows])
+def _describe(cell: Rows) -> dict[str, Any]:
+    rows = [*cell.values()]
+    shift, low, high = size_interval([row["action_shift"] for row in rows], *_levels(cell))
     names = dict.fromkeys(name for row in rows for name in row["alarms"])
     return {
         "episodes": len(rows),
@@ -135,22 +136,31 @@ def _mean(rows: Iterable[Mapping[str, Any]], name: str) -> float | None:
 def _contrast(
     cells: _Cells, reference: Arm, arm: Arm, conditions: Sequence[Condition]
 ) -> dict[str, Any] | None:
-    """An episode is one pair, however many faults are pooled. So is a training seed, if there are several."""
-    pairs, faults = defaultdict(list), []
-    for condition in conditions:
-        ours, theirs = cells.get((reference, condition), {}), cells.get((arm, condition), {})
-        for episode, row in theirs.items():
-            if (other := ours.get(episode) or ours.get((*episode[:-1], ""))) is not None:
-                pairs[episode[-1] or episode].append((other, row))
-                faults.append(condition.label)
+    """An episode is one pair, however many faults and training seeds are pooled.
+
+    A seed meets itself, or the one checkpoint on the other side.
+    """
+    pairs = [
+        (condition, (*episode[:-1], episode[-1] or seed), other, row)
+        for condition in conditions
+        for episode, row in cells.get((arm, condition), {}).items()
+        for seed in ([episode[-1]] if arm.seeds and reference.seeds else reference.seeds or [""])
+        if (other := cells.get((reference, condition), {}).get((*episode[:-1], seed)))
+    ]
     if not pairs:
         return None
-    labels = {"fault": conditions[0].label} if len(conditions) == 1 else {"fault": None}
-    entry = {"arm": arm.label, **labels, "faults": list(dict.fromkeys(faults))}
+    faults, keys, theirs, ours = zip(*pairs, strict=True)
+    entry: dict[str, Any] = {"arm": arm.label, "fault": conditions[0].label if len(conditions) == 1 else None}
     for name in ("action_shift", "action_error"):
-        sides = ([_mean((pair[side] for pair in own), name) for own in pairs.values()] for side in (0, 1))
-        entry[name] = compare_sizes(*sides)
-    return entry | {"held": _mean((row for own in pairs.values() for _, row in own), "held")}
+        entry[name] = compare_sizes(
+            [row[name] for row in theirs], [row[name] for row in ours], *_levels(keys)
+        )
+    return entry | {"faults": [*dict.fromkeys(fault.label for fault in faults)], "held": _mean(ours, "held")}
+
+
+def _levels(keys: Collection[Episode]) -> tuple[list[int | str], list[str] | None]:
+    """Each row's recorded episode, and its training seed if there are any."""
+    return [key[1] for key in keys], [key[-1] for key in keys] if any(key[-1] for key in keys) else None
 
 
 def _judged(entries: Iterable[dict[str, Any] | None]) -> list[dict[str, Any]]:
