@@ -89,7 +89,7 @@ class EvaluationSettings:
             raise InputError(f"timeout={self.timeout} must be above zero. It is in seconds.")
 
     def check_for_recording(self) -> None:
-        for name in ("first_state", "reference", "thresholds", "simulators", "server"):
+        for name in ("first_state", "reference", "thresholds", "simulators"):
             if getattr(self, name) != getattr(EvaluationSettings(), name):
                 raise InputError(f"{name} is a setting of simulated episodes. With `data`, leave it out.")
 
