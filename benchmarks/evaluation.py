@@ -50,7 +50,7 @@ def run_lerobot(options, folder):
     from lerobot.scripts import lerobot_eval
 
     from vla_robust.core.seeding import keyed_rng
-    from vla_robust.envs.libero.installation import load_suite
+    from vla_robust.envs.libero.installation import task_names
     from vla_robust.policies.builtin.modeling_pocket import PocketPolicy
     from vla_robust.policies.checkpoint.sources import find_policy
 
@@ -59,7 +59,7 @@ def run_lerobot(options, folder):
         lerobot_eval.rollout,
         lerobot_eval.eval_policy_all,
     )
-    marks, actions, replans, task = [], {}, Counter(), load_suite(SUITE).tasks[TASK].name
+    marks, actions, replans, task = [], {}, Counter(), task_names(SUITE)[TASK]
 
     def predict_with_our_noise(policy, batch, noise=None):
         chunks, shape = [], (1, policy.config.chunk_size, *policy.config.action_feature.shape)

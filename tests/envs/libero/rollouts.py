@@ -3,7 +3,7 @@
 import numpy as np
 
 from vla_robust.core.observation import SCENE, WRIST
-from vla_robust.envs.libero.installation import load_suite
+from vla_robust.envs.libero.installation import import_libero
 from vla_robust.metrics.indicators import Thresholds, measure
 
 IDLE = np.array([0, 0, 0, 0, 0, 0, -1], np.float32)
@@ -23,6 +23,13 @@ def positions(env):
 def play(env, task, initial_state, seed, actions, **options):
     """The observations of an episode, from its reset on."""
     return [env.reset(task, initial_state, seed), *(env.step(action, **options) for action in actions)]
+
+
+def load_suite(name):
+    import_libero()
+    from libero.libero import benchmark
+
+    return benchmark.get_benchmark(name)()
 
 
 def lerobot_episode(suite, index, initial_state, seed, actions):

@@ -9,6 +9,7 @@ import huggingface_hub.constants
 import pytest
 from omegaconf import OmegaConf
 
+from tests.envs.libero.rollouts import load_suite
 from vla_robust.envs.libero import installation
 from vla_robust.envs.libero.config import STEP_LIMITS, LiberoConfig
 from vla_robust.errors import InputError
@@ -18,6 +19,14 @@ def test_making_a_config_loads_no_torch_and_no_simulator():
     code = (
         "import sys; from vla_robust.envs.libero.config import LiberoConfig; LiberoConfig();"
         "print(sorted({'torch', 'libero', 'lerobot', 'mujoco', 'robosuite'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_an_episode_loads_no_torch():
+    code = (
+        "import sys; from vla_robust.envs.libero.config import LiberoConfig; env = LiberoConfig().build();"
+        "env.reset(env.spec.tasks[0].name, 0, 0); print(sorted({'torch', 'lerobot'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
@@ -60,7 +69,7 @@ def test_every_suite_is_described_as_lerobot_describes_it(suite):
     from lerobot.sim.integrations import libero
 
     assert STEP_LIMITS == libero.TASK_SUITE_MAX_STEPS
-    settings, tasks = libero.sim_settings(suite), installation.load_suite(suite)
+    settings, tasks = libero.sim_settings(suite), load_suite(suite)
     for key in ("fps", "state_names", "action_names"):
         assert getattr(spec, key) == settings[key]
     assert len({task.name for task in spec.tasks}) == (90 if suite == "libero_90" else 10)
@@ -68,6 +77,7 @@ def test_every_suite_is_described_as_lerobot_describes_it(suite):
         wrapper = libero.LiberoEnv(tasks, index, suite)
         assert (task.name, task.instruction) == (wrapper.task, wrapper.task_description)
         assert (task.max_steps, task.initial_states) == (wrapper._max_episode_steps, 50)
+        assert (installation.load_initial_states(suite, task.name) == wrapper._init_states).all()
 
 
 def test_the_version_names_the_libraries_that_decide_an_episode():
@@ -107,7 +117,7 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
 
 
 def test_a_config_file_from_another_installation_is_named(monkeypatch, tmp_path):
-    installation.load_suite("libero_object")
+    installation.import_libero()
     stale = tmp_path / "config.yaml"
     stale.write_text(f"init_states: {tmp_path / 'gone'}")
     monkeypatch.setattr("libero.libero.config_file", str(stale))

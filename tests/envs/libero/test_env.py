@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
@@ -32,8 +34,8 @@ SETTLED = [
 
 
 def test_an_episode_after_others_equals_the_first_of_a_new_lerobot_wrapper(libero, task):
-    play(libero, task, 1, 1, np.abs(wander(6)), render=False)  # It ends with the gripper closed.
     play(libero, libero.spec.tasks[1].name, None, 2, wander(2), render=False)
+    play(libero, task, 1, 1, np.abs(wander(6)), render=False)  # It ends with the gripper closed.
     actions = wander(8)
     expected, joints = lerobot_episode("libero_object", 8, 7, 3, actions)
     assert_equals_lerobot(play(libero, task, 7, 3, actions), expected)
@@ -64,17 +66,6 @@ def test_scenes_with_fixtures_equal_a_new_lerobot_wrapper_whatever_ran_before(su
         np.testing.assert_array_equal(env._running.stage.data.qpos, joints)
 
 
-@pytest.mark.slow
-def test_only_a_few_simulators_stay_alive_and_a_rebuilt_one_repeats_its_episode(monkeypatch):
-    with LiberoConfig(tasks=[0, 1, 2], image_size=64).build() as env:
-        monkeypatch.setattr("vla_robust.envs.libero.env.LIVE_SIMULATORS", 2)
-        names = [task.name for task in env.spec.tasks]
-        first = [play(env, name, 0, 0, wander(2))[-1] for name in names]
-        assert list(env._wrappers) == names[1:]
-        for index in (1, 0):  # The first outlived another's renderer, and the second is built anew.
-            assert_same(play(env, names[index], 0, 0, wander(2))[-1], first[index])
-
-
 @pytest.mark.parametrize("initial_state", [2, None])
 def test_skipping_renders_changes_no_later_frame(libero, task, initial_state):
     actions = wander(5)
@@ -83,6 +74,25 @@ def test_skipping_renders_changes_no_later_frame(libero, task, initial_state):
     assert all(not observation.frames for observation in lazy[1:])
     np.testing.assert_array_equal([seen.state for seen in lazy], [seen.state for seen in eager[:-1]])
     assert_same(libero.step(actions[-1]), eager[-1])
+
+
+def test_frames_that_reuse_still_pixels_equal_whole_renders(libero, task):
+    """Through a grasp, a carry and a release, and as the light, the view and the parts change."""
+    shifts = {40: SceneShift(light=True), 50: SceneShift("small"), 60: SceneShift(hidden=((SCENE, "arm"),))}
+    libero.reset(task, 0, 0)
+    simulator, expert, compared = libero._running.simulator, libero.expert(), []
+    render, context = simulator.render, simulator._context
+
+    def checked(camera):
+        frame = render(camera)
+        context.render(256, 256, simulator.model.camera(camera).id)
+        compared.append((frame == context.read_pixels(256, 256)).all())
+        return frame
+
+    with patch.object(simulator, "render", checked):
+        for step in range(1, 121):
+            libero.step(expert(), step % 10 == 0, shifts.get(step, SceneShift()))
+    assert compared == [True] * 24
 
 
 def test_the_scene_looks_as_it_did_for_public_checkpoints(libero, task):
@@ -123,12 +133,12 @@ def test_each_initial_state_has_its_own_hash_and_keeps_it(libero, task):
 
 
 def test_random_placements_vary_the_arm_as_official_states_do_without_being_one(libero, task):
-    official = load_initial_states("libero_object", 8)[:, 1:]
+    official = load_initial_states("libero_object", task)[:, 1:]
     libero.reset(task, None, 0)
-    wrapper, drawn = libero._running.wrapper, []
+    simulator, drawn = libero._running.simulator, []
     for seed in range(12):
-        libero._place(wrapper, None, seed)
-        drawn.append(wrapper._env.get_sim_state()[1:])
+        libero._place(simulator, task, None, seed)
+        drawn.append(simulator.get_sim_state()[1:])
     drawn = np.array(drawn)
     assert abs(drawn[:, None] - official).max(axis=2).min() > 1e-3
     assert drawn[:, :7].std(axis=0).mean() == pytest.approx(official[:, :7].std(axis=0).mean(), rel=0.25)

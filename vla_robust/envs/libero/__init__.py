@@ -1,1 +1,1 @@
-"""LIBERO, through LeRobot's wrapper. Importing this package loads neither."""
+"""LIBERO, bit for bit as LeRobot runs it. Nothing here imports torch, so its processes stay light."""

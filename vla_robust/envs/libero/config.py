@@ -6,13 +6,18 @@ from vla_robust.actuation import Actuation
 from vla_robust.core.observation import SCENE, WRIST
 from vla_robust.envs.base import Env, EnvConfig, EnvSpec, Task
 from vla_robust.envs.graphics import egl_device
-from vla_robust.envs.libero.installation import library_versions, load_initial_states, load_suite
+from vla_robust.envs.libero.installation import (
+    instruction_of,
+    library_versions,
+    load_initial_states,
+    task_names,
+)
 from vla_robust.errors import InputError, check_choice
 
 VERSION = 1
 """Raise it with any change to this package that changes episodes."""
 
-# LeRobot's step limits and names, repeated because the module that holds them imports the simulator.
+# LeRobot's step limits and names, repeated because the module that holds them imports torch.
 STEP_LIMITS = {
     "libero_spatial": 280,
     "libero_object": 280,
@@ -40,7 +45,7 @@ class LiberoConfig(EnvConfig):
     image_size: int = 256
     max_steps: int | None = None
 
-    worker_memory = 5e9
+    worker_memory = 2.5e9
     slow = True
 
     def describe(self) -> EnvSpec:
@@ -50,13 +55,14 @@ class LiberoConfig(EnvConfig):
             if type(value) is not int or value < 1:
                 raise InputError(f"LIBERO's {name} is {value!r}. Give a whole number, 1 or more.")
         libraries = ", ".join(f"{name} {version}" for name, version in library_versions().items())
-        tasks = load_suite(self.suite).tasks
+        names = task_names(self.suite)
+        names = [names[index] for index in self._indices(len(names))]
         return EnvSpec(
             name=self.suite,
             version=f"{VERSION} ({libraries})",
             tasks=tuple(
-                Task(tasks[i].name, tasks[i].language, max_steps, len(load_initial_states(self.suite, i)))
-                for i in self._indices(len(tasks))
+                Task(name, instruction_of(name), max_steps, len(load_initial_states(self.suite, name)))
+                for name in names
             ),
             cameras=dict(CAMERA_KEYS),
             image_size=self.image_size,

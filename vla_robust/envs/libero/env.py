@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from lerobot.sim.integrations.libero import LiberoEnv, canonical_observation, get_libero_dummy_action
-from lerobot.utils.constants import OBS_STATE
 
 from vla_robust.core.observation import SCENE, WRIST, Observation
 from vla_robust.core.scene import NO_SHIFT, SceneShift
@@ -15,7 +13,7 @@ from vla_robust.core.seeding import keyed_rng, keyed_seed
 from vla_robust.envs.base import Env, EnvSpec, Expert, Task
 from vla_robust.envs.libero.expert import PickAndPlace
 from vla_robust.envs.libero.goal import Goal
-from vla_robust.envs.libero.installation import load_suite
+from vla_robust.envs.libero.installation import load_initial_states, task_file
 from vla_robust.envs.libero.settling import SettlingProbe
 from vla_robust.envs.libero.simulator import UNRENDERED, Simulator
 from vla_robust.envs.readings import Anatomy, Probe
@@ -28,7 +26,7 @@ ARM_JOINTS = tuple(f"robot0_joint{number}" for number in range(1, 8))
 RATED_SPEEDS = (2.175,) * 4 + (2.61,) * 3  # rad/s, from Franka's joint limits for the Panda
 SETTLE_STEPS = 10  # LeRobot's number
 JOINT_SPREAD = 0.02  # rad: the arm's pose has this deviation in the official initial states
-LIVE_SIMULATORS = 3  # Each holds about 1 GB and takes seconds to build.
+IDLE = np.array([0, 0, 0, 0, 0, 0, -1])
 NUMPY_SEEDS = 2**32
 
 
@@ -45,7 +43,7 @@ def numpy_rng_kept() -> Iterator[None]:
 @dataclass
 class Episode:
     task: Task
-    wrapper: LiberoEnv
+    simulator: Simulator
     goal: Goal
     stage: Stage
     probe: Probe
@@ -55,7 +53,7 @@ class Libero(Env):
     def __init__(self, spec: EnvSpec) -> None:
         self.spec = spec
         self._tasks = {task.name: task for task in spec.tasks}
-        self._wrappers: dict[str, LiberoEnv] = {}  # The least recently used comes first.
+        self._built: tuple[str, Simulator] | None = None  # One at a time, since each holds a gigabyte.
         self._episode: Episode | None = None
         self._view: tuple[Simulator, Stage, SceneShift] | None = None
 
@@ -71,9 +69,8 @@ class Libero(Env):
             )
         self._episode = None
         with numpy_rng_kept():
-            wrapper = self._wrapper(task)
-            self._place(wrapper, initial_state, seed)
-        simulator = wrapper._env
+            simulator = self._simulator(task)
+            self._place(simulator, task, initial_state, seed)
         scene, model, data = simulator.env, simulator.model, simulator.data
         anatomy = Anatomy(
             robot="robot0_base",
@@ -84,13 +81,12 @@ class Libero(Env):
             objects={name: thing.root_body for name, thing in scene.objects_dict.items()},
         )
         stage = Stage(model, data, anatomy, CAMERAS)
-        idle = np.array(get_libero_dummy_action())
         for _ in range(SETTLE_STEPS - 1):
-            wrapper.step(idle)
-        raw = self._advance(wrapper, stage, idle, shift)
+            simulator.step(IDLE)
+        raw = self._advance(simulator, stage, IDLE, shift)
         goal = Goal(scene)
         probe = SettlingProbe(model, data, anatomy, goal.named, goal.placed)
-        self._episode = Episode(self._tasks[task], wrapper, goal, stage, probe)
+        self._episode = Episode(self._tasks[task], simulator, goal, stage, probe)
         return self._observe(raw, rendered=True)
 
     def step(self, action: np.ndarray, render: bool = True, shift: SceneShift = NO_SHIFT) -> Observation:
@@ -99,12 +95,12 @@ class Libero(Env):
             raise InputError(f"LIBERO takes {size} finite numbers as an action, but got {action}.")
         episode = self._running
         episode.probe.begin_step()
-        raw = self._advance(episode.wrapper, episode.stage, action, shift if render else None)
+        raw = self._advance(episode.simulator, episode.stage, action, shift if render else None)
         return self._observe(raw, render)
 
     @property
     def success(self) -> bool:
-        return bool(self._running.wrapper._env.check_success())
+        return bool(self._running.simulator.check_success())
 
     @property
     def progress(self) -> float:  # type: ignore[override]
@@ -125,16 +121,16 @@ class Libero(Env):
         return PickAndPlace(episode.stage, episode.probe, item, region)
 
     def save(self) -> tuple[Episode, Callable[[], None]]:
-        return self._running, self._running.wrapper._env.save()
+        return self._running, self._running.simulator.save()
 
     def restore(self, saved: tuple[Episode, Callable[[], None]]) -> None:
         self._episode, restore = saved
         restore()
 
     def close(self) -> None:
-        self._episode = None
-        while self._wrappers:
-            self._wrappers.popitem()[1].close()
+        built, self._episode, self._built = self._built, None, None
+        if built:
+            built[1].close()
 
     @property
     def _running(self) -> Episode:
@@ -142,45 +138,33 @@ class Libero(Env):
             raise RuntimeError("No episode is running: call reset first.")
         return self._episode
 
-    def _wrapper(self, task: str) -> LiberoEnv:
-        wrapper = self._wrappers.pop(task, None)
-        if wrapper is None:
-            if len(self._wrappers) == LIVE_SIMULATORS:
-                self._wrappers.pop(next(iter(self._wrappers))).close()
-            suite, size = load_suite(self.spec.name), self.spec.frame_shapes[SCENE][0]
-            wrapper = LiberoEnv(
-                suite,
-                suite.get_task_names().index(task),
-                self.spec.name,
-                obs_type="pixels_agent_pos",
-                observation_width=size,
-                observation_height=size,
-                num_steps_wait=0,  # `reset` takes these steps, so that only the last is rendered.
-            )
-            wrapper._env = Simulator(wrapper._task_bddl_file, size, self._capture, self._watch)
-        self._wrappers[task] = wrapper
-        return wrapper
+    def _simulator(self, task: str) -> Simulator:
+        if self._built is None or self._built[0] != task:
+            self.close()
+            file, size = str(task_file(self.spec.name, task)), self.spec.frame_shapes[SCENE][0]
+            self._built = task, Simulator(file, size, self._capture, self._watch)
+        return self._built[1]
 
-    @staticmethod
-    def _place(wrapper: LiberoEnv, initial_state: int | None, seed: int) -> None:
-        wrapper.init_states = initial_state is not None
-        if initial_state is not None:
-            wrapper.init_state_id = initial_state
-            wrapper.reset(seed=int(seed) % NUMPY_SEEDS)
+    def _place(self, simulator: Simulator, task: str, initial_state: int | None, seed: int) -> None:
+        numbered = initial_state is not None
+        simulator.seed((int(seed) if numbered else keyed_seed("libero placement", seed)) % NUMPY_SEEDS)
+        simulator.reset()
+        if numbered:
+            simulator.set_init_state(load_initial_states(self.spec.name, task)[initial_state])
             return
-        wrapper.reset(seed=keyed_seed("libero placement", seed) % NUMPY_SEEDS)
         # LIBERO's own draw leaves the arm in one pose, and in some scenes nearly all of the objects too.
-        simulator = wrapper._env
         offsets = keyed_rng("libero arm", seed).normal(0, JOINT_SPREAD, len(ARM_JOINTS))
         for joint, offset in zip(ARM_JOINTS, offsets, strict=True):
             simulator.data.joint(joint).qpos += offset
         simulator.set_init_state(simulator.get_sim_state())
 
-    def _advance(self, wrapper: LiberoEnv, stage: Stage, action: np.ndarray, shift: SceneShift | None) -> Any:
-        """One step of LeRobot's wrapper, with its cameras rendered unless `shift` is None."""
-        self._view = None if shift is None else (wrapper._env, stage, shift)
+    def _advance(
+        self, simulator: Simulator, stage: Stage, action: np.ndarray, shift: SceneShift | None
+    ) -> Any:
+        """One step, with the cameras rendered unless `shift` is None."""
+        self._view = None if shift is None else (simulator, stage, shift)
         try:
-            return wrapper.step(action)[0]
+            return simulator.step(action)
         finally:
             self._view = None
 
@@ -196,6 +180,14 @@ class Libero(Env):
             self._episode.probe.watch()
 
     def _observe(self, raw: Any, rendered: bool) -> Observation:
-        values = canonical_observation(raw)  # The only place where frames are turned upright.
-        frames = {name: values[key] for name, key in self.spec.cameras.items()} if rendered else {}
-        return Observation(values[OBS_STATE], frames, self._running.task.instruction)
+        # The only place where frames are turned upright, by LeRobot's half turn.
+        frames = {name: raw[f"{CAMERAS[name]}_image"][::-1, ::-1].copy() for name in CAMERAS if rendered}
+        parts = raw["robot0_eef_pos"], _axis_angle(raw["robot0_eef_quat"]), raw["robot0_gripper_qpos"]
+        return Observation(np.concatenate(parts).astype(np.float32), frames, self._running.task.instruction)
+
+
+def _axis_angle(quaternion: np.ndarray) -> np.ndarray:
+    """From x, y, z, w. In single precision and for angles up to 2π, as public checkpoints saw it."""
+    axis, cosine = quaternion[:3].astype(np.float32), np.float32(quaternion[3]).clip(-1, 1)
+    sine = np.sqrt(1 - cosine * cosine)
+    return axis * (2 * np.arccos(cosine) / sine if sine > 1e-10 else np.float32(0))

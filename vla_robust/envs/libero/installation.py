@@ -1,11 +1,15 @@
 """Checks the installed LIBERO and finds its files, without its questions or its chatter."""
 
 import io
+import pickle
+import re
+import runpy
+import zipfile
 from contextlib import redirect_stdout
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -41,35 +45,47 @@ def library_versions() -> dict[str, str]:
 
 
 @cache
-def load_suite(name: str) -> Any:
-    """LIBERO's list of a suite's tasks. Call it before any other import of LIBERO."""
+def import_libero() -> ModuleType:
+    """Call it before any other import of LIBERO."""
     # LIBERO's first import asks a question unless its output is something other than a terminal.
     with redirect_stdout(io.StringIO()):
-        from libero.libero import benchmark
+        from libero import libero
 
-        return benchmark.get_benchmark(name)()
+    return libero
 
 
-def load_initial_states(suite: str, index: int) -> np.ndarray:
+@cache
+def task_names(suite: str) -> list[str]:
+    """In LIBERO's default order. Importing the package that lists them would import torch."""
+    file = Path(str(import_libero().__file__)).parent / "benchmark" / "libero_suite_task_map.py"
+    return runpy.run_path(str(file))["libero_task_map"][suite]
+
+
+def instruction_of(task: str) -> str:
+    return re.sub(r"^[A-Z_]+SCENE\d+_", "", task).replace("_", " ")
+
+
+def task_file(suite: str, task: str) -> Path:
+    return Path(import_libero().get_libero_path("bddl_files"), suite, f"{task}.bddl")
+
+
+def load_initial_states(suite: str, task: str) -> np.ndarray:
     """A task's official initial states: one row of time, positions and velocities for each."""
-    tasks = load_suite(suite)
-    try:
-        return np.asarray(tasks.get_task_init_states(index))
-    except FileNotFoundError as error:
-        from libero.libero import config_file
-
+    libero = import_libero()
+    file = Path(libero.get_libero_path("init_states"), suite, f"{task}.pruned_init")
+    if not file.exists():
         raise InputError(
-            f"LIBERO's file {error.filename} is missing. {config_file} may point to another "
+            f"LIBERO's file {file} is missing. {libero.config_file} may point to another "
             "installation: delete it, and LIBERO will write a new one."
-        ) from error
+        )
+    with zipfile.ZipFile(file) as saved:  # What `torch.save` makes of a NumPy array.
+        return pickle.loads(saved.read(next(name for name in saved.namelist() if name.endswith("data.pkl"))))
 
 
 def require_meshes() -> None:
     """Have LIBERO find its meshes, which it downloads on first use."""
-    from libero.libero import get_assets_path
-
     with redirect_stdout(io.StringIO()) as said:
-        folder = Path(get_assets_path())
+        folder = Path(import_libero().get_assets_path())
     missing = [name for name in MESH_FOLDERS if not (folder / name).is_dir()]
     if missing:
         raise missing_meshes(said.getvalue().strip().rpartition("\n")[2] or f"{folder} lacks {missing[0]}")

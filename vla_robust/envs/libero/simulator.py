@@ -1,9 +1,9 @@
 """LIBERO's simulator for one task, less the work that changes no state and no pixel."""
 
 import atexit
+import ctypes
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import mujoco
 import numpy as np
@@ -11,18 +11,36 @@ from libero.libero.envs import OffScreenRenderEnv
 from robosuite.utils.errors import RandomizationError
 
 from vla_robust.envs.graphics import EGL_DEVICE, egl_device
-from vla_robust.envs.libero.culling import culled
+from vla_robust.envs.libero.arm import Arm
+from vla_robust.envs.libero.culling import Picture, render_culled
 from vla_robust.envs.libero.installation import missing_meshes, require_meshes
 from vla_robust.envs.snapshots import Snapshot
 
 RESET_ATTEMPTS = 20
+ASSET_CACHE = 80_000_000
+"""Bytes of meshes and textures that MuJoCo keeps for the next task's scene."""
 # LIBERO adds another copy of its samplers for doors and knobs whenever it builds the scene, so its
 # fixtures' places depend on how many resets came before. A new LeRobot wrapper has built the scene
 # this often when its first episode's reset begins.
 EARLIER_BUILDS = 2
+_VELOCITIES = int(mujoco.mjtStage.mjSTAGE_VEL)
+"""The last stage that `mj_forwardSkip` leaves as it is."""
 UNRENDERED = np.zeros((1, 1, 3), np.uint8)
-OBSERVED = ("_image", "robot0_eef_pos", "robot0_eef_quat", "robot0_gripper_qpos")
-"""The ends of the names of the observables that make the frames and the state."""
+OBSERVED = (
+    "agentview_image",
+    "robot0_eye_in_hand_image",
+    "robot0_eef_pos",
+    "robot0_eef_quat",
+    "robot0_gripper_qpos",
+)
+"""The observables that make the frames and the state."""
+
+
+def _limit_asset_cache() -> None:
+    """MuJoCo would keep 500 MB, and the bindings of this release have no call for it."""
+    library = ctypes.CDLL(mujoco._functions.__file__)
+    library.mj_globalCache.restype = ctypes.c_void_p
+    library.mj_setCacheSize(ctypes.c_void_p(library.mj_globalCache()), ctypes.c_size_t(ASSET_CACHE))
 
 
 class Simulator(OffScreenRenderEnv):
@@ -38,6 +56,7 @@ class Simulator(OffScreenRenderEnv):
         self, bddl_file: str, image_size: int, capture: Callable[[str], np.ndarray], watch: Callable[[], None]
     ) -> None:
         require_meshes()
+        _limit_asset_cache()
         try:
             # Without a choice, robosuite would read CUDA_VISIBLE_DEVICES as an index of EGL's.
             with egl_device(os.environ.get(EGL_DEVICE, "0")):
@@ -58,40 +77,74 @@ class Simulator(OffScreenRenderEnv):
         self._samplers = list(self.env.object_property_initializers)
         self._site_colours = self.model.site_rgba.copy()
         for name, observable in self.env._observables.items():
-            if not name.endswith(OBSERVED):
+            if name not in OBSERVED:
                 observable.set_enabled(False)
         self.sim.render = lambda camera_name, **_: capture(camera_name)
         self._watch = watch
-        self.sim.step = self._physics_step
+        self._observables = [each for each in self.env._observables.values() if each.is_enabled()]
+        self._substeps = int(self.env.control_timestep / self.env.model_timestep)
         self.env._destroy_sim = lambda: None
         self.env._initialize_sim = self._rewind
         # This also keeps the garbage collector from freeing our textures inside somebody else's context.
         atexit.register(self.close)
 
-    def reset(self) -> Any:
+    def reset(self) -> None:
         """Place the objects. LIBERO's own version retries for ever, whatever the exception."""
         for _ in range(RESET_ATTEMPTS):
             self.env.object_property_initializers = self._samplers * EARLIER_BUILDS
             try:
-                return self.env.reset()
+                self.env.reset()
             except RandomizationError:
                 continue
+            self._arm = Arm(self.model, self.data, self.env.robots[0])
+            self._pictures: dict[str, Picture] = {}
+            return
         raise RuntimeError(f"LIBERO found no place for its objects in {RESET_ATTEMPTS} attempts.")
+
+    def step(self, action: np.ndarray) -> Mapping[str, np.ndarray]:
+        """One control step, and robosuite's observations of it.
+
+        robosuite runs three whole forward passes for each physics step, all from the same positions and
+        velocities. Only the solver need run again, since each run starts from the result of the last.
+        """
+        scene, model, data, began = self.env, self.model, self.data, self.data.time
+        scene.timestep += 1
+        for substep in range(self._substeps):
+            mujoco.mj_step1(model, data)
+            mujoco.mj_forwardSkip(model, data, _VELOCITIES, True)
+            if substep == 0:
+                scene.robots[0].control(action, policy_step=True)
+            else:
+                mujoco.mj_forwardSkip(model, data, _VELOCITIES, True)
+                self._arm.drive(action[-1:])
+            mujoco.mj_step2(model, data)
+            # MuJoCo answers a diverging state by resetting it, which must not pass for a task failure.
+            if data.time < began + (substep + 0.5) * scene.model_timestep:
+                raise RuntimeError("LIBERO's physics diverged.")
+            self._watch()
+            for observable in self._observables:
+                observable.update(scene.model_timestep, scene._obs_cache)
+        scene.cur_time += scene.control_timestep
+        scene._post_action(action)
+        return scene._get_observations()
 
     def render(self, camera: str) -> np.ndarray:
         """The camera's frame as robosuite gives it, upside down."""
         size, index = self._image_size, self.model.camera(camera).id
         self._context.gl_ctx.make_current()  # robosuite assumes that no other context exists.
-        with culled(self.model, self.data, index, self._context.vopt.geomgroup):
+
+        def draw() -> np.ndarray:
             self._context.render(size, size, index)
-        frame: np.ndarray = self._context.read_pixels(size, size)
-        return frame
+            return self._context.read_pixels(size, size)
+
+        drawn, last = self._context.vopt.geomgroup, self._pictures.get(camera)
+        self._pictures[camera] = render_culled(self.model, self.data, index, size, drawn, draw, last)
+        return self._pictures[camera].frame
 
     def save(self) -> Callable[[], None]:
         """A function that comes back to this step. A reset makes new robots and moves the fixtures."""
         scene, (robot,) = self.env, self.env.robots
-        observables = [each for each in scene._observables.values() if each.is_enabled()]
-        holders = [scene, robot, robot.controller, robot.gripper, *observables]
+        holders = [self, scene, robot, robot.controller, robot.gripper, *self._observables]
         snapshot = Snapshot(self.model, self.data, holders)
         layout = {name: getattr(self.model, name).copy() for name in ("body_pos", "body_quat", "site_rgba")}
 
@@ -105,16 +158,10 @@ class Simulator(OffScreenRenderEnv):
     def close(self) -> None:
         atexit.unregister(self.close)
         self._context.gl_ctx.make_current()
-        del self._context, self.model, self.data, self.env._destroy_sim
+        del self.env._destroy_sim
+        for name in ("_context", "_arm", "model", "data"):
+            vars(self).pop(name, None)
         super().close()
-
-    def _physics_step(self) -> None:
-        before = self.data.time
-        mujoco.mj_step(self.model, self.data)
-        # MuJoCo answers a diverging state by resetting it, which must not pass for a task failure.
-        if self.data.time < before:
-            raise RuntimeError("LIBERO's physics diverged.")
-        self._watch()
 
     def _rewind(self) -> None:
         """Put the model and its data back as the compiler left them."""
