@@ -1,24 +1,25 @@
 """Times `lerobot-eval` and us on the same LIBERO episodes, and us against the work that cannot be avoided.
 
-    python benchmarks/evaluation.py [--episodes 6] [--processes 2] [--max-steps 280]
+    python benchmarks/evaluation.py [--episodes 20] [--processes 2] [--max-steps 280]
 
 Both run the shipped libero_object policy in fp32 with E = 8, at 256 px, with no video, in as many simulator
 processes. The real `lerobot-eval` runs with its asynchronous environments. It is only handed our seed and
 our flow noise, and made to sample one episode at a time, so that the actions can be compared bit for bit.
 
-Each simulator's first episode counts as start-up, and the rate is that of the others. CPU seconds include
-all child processes, and unlike wall time they hold on a busy machine. Linux only.
+Rates are taken once the simulators are built, which for `lerobot-eval` is after their first episodes. All
+other time counts as start-up. CPU seconds include all child processes, and unlike wall time they hold on a
+busy machine. Linux only.
 """
 
 import argparse
 import os
 import pickle
+import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter, defaultdict
-from itertools import pairwise
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +37,8 @@ class Timing(NamedTuple):
     total_wall: float
     actions: dict[int, np.ndarray]
     parts: dict[str, float]
+    memory: float = 0.0
+    """The most resident bytes of a simulator's process."""
 
 
 def cpu_seconds(pid, descendants=True):
@@ -102,80 +105,93 @@ def run_lerobot(options, folder):
     return Timing(cpu, wall, marks[-1][0], marks[-1][1] - options.started, actions, {})
 
 
-def floor_clock():
-    """A worker's CPU seconds by part. The arm's controller counts as physics: it is part of the dynamics."""
-    import mujoco
-    from robosuite.robots.single_arm import SingleArm
-
-    from vla_robust.envs.libero.simulator import Simulator
-    from vla_robust.policies import Policy
-
-    if hasattr(Simulator, "spent"):  # Not a global, since this script's are sent anew with each episode.
-        return Simulator.spent
-    spent = Simulator.spent = Counter()
+def time_parts(*parts):
+    """Counts this process's CPU seconds in the functions of each part."""
+    spent = Counter()
 
     def timed(part, function):
         def call(*arguments, **options):
-            started, inner = time.process_time(), spent.total()
+            started = time.process_time()
             result = function(*arguments, **options)
-            spent[part] += time.process_time() - started - (spent.total() - inner)
+            spent[part] += time.process_time() - started
             return result
 
         return call
 
-    for part, owner, name in (
-        ("MuJoCo", mujoco, "mj_step"),
-        ("MuJoCo", mujoco, "mj_forward"),
-        ("the arm's controller", SingleArm, "control"),
-        ("renders", Simulator, "render"),
-        ("policy", Policy, "encode"),
-        ("policy", Policy, "sample"),
-    ):
-        setattr(owner, name, timed(part, getattr(owner, name)))
+    for part, owner, *names in parts:
+        for name in names:
+            setattr(owner, name, timed(part, getattr(owner, name)))
     return spent
+
+
+def note_clocks(file, spent):
+    """Now, and at each call of the result."""
+    began = time.time(), time.process_time()
+
+    def note():
+        peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        file.write_bytes(pickle.dumps((began, (time.time(), time.process_time()), spent, peak)))
+
+    return note
 
 
 def run_ours(options, folder):
     from vla_robust import run_benchmark
     from vla_robust.control import Method
     from vla_robust.envs.libero.config import LiberoConfig
+    from vla_robust.records.store import Store
+
+    class Timed(LiberoConfig):
+        def build(self):
+            env = super().build()
+            env.reset(env.spec.tasks[0].name, 0, 0)
+            import mujoco
+
+            from vla_robust.envs.libero.arm import Arm
+            from vla_robust.envs.libero.simulator import Simulator
+
+            spent = time_parts(
+                ("MuJoCo", mujoco, "mj_step1", "mj_step2", "mj_forward", "mj_forwardSkip"),
+                ("the arm's controller", Arm, "drive"),
+                ("renders", Simulator, "render"),
+            )
+            note, step = note_clocks(folder / f"{os.getpid()}.simulator", spent), type(env).step
+            type(env).step = lambda *arguments: (step(*arguments), note())[0]
+            return env
 
     class Witness(Method):
         batchable = True
 
         def on_episode_start(self, controller):
-            self._spent, self._actions = floor_clock(), []
+            policy, self._actions = controller.policy, []
+            if not hasattr(policy, "note"):
+                policy.note = note_clocks(
+                    folder / "policy.worker", time_parts(("policy", policy, "encode", "sample"))
+                )
 
         def on_action(self, controller, action):
             self._actions.append(action)
             return action
 
         def on_episode_end(self, controller):
-            clocks = time.time(), time.process_time(), cpu_seconds(os.getppid(), descendants=False)
-            record = os.getpid(), np.array(clocks), self._spent.copy(), np.array(self._actions)
-            (folder / f"{controller._key[-1]}.episode").write_bytes(pickle.dumps(record))
+            np.save(folder / f"{controller._key[-1]}.npy", self._actions)
+            controller.policy.note()
 
-    env = LiberoConfig(SUITE, [TASK], SIZE, options.max_steps)
-    run = {
-        "episodes": options.episodes,
-        "seed": SEED,
-        "executed_steps": EXECUTED,
-        "clips": 0,
-        "device": "cpu",
-    }
-    run_benchmark(
-        POLICY, env, [Witness()], ["clean"], **run, workers=options.processes, output=folder / "ours"
-    )
-    actions, by_worker = {}, defaultdict(list)
-    for episode in range(options.episodes):
-        pid, clocks, spent, actions[episode] = pickle.loads((folder / f"{episode}.episode").read_bytes())
-        by_worker[pid].append((clocks, spent))
-    steady = [pair for marks in by_worker.values() for pair in pairwise(marks)]
-    wall, worker, main = np.mean([later[0] - earlier[0] for earlier, later in steady], axis=0)
-    spent = sum((later[1] - earlier[1] for earlier, later in steady), Counter())
-    parts = {name: seconds / len(steady) for name, seconds in spent.items()}
-    total = sum(os.times()[:4]), time.time() - options.started
-    return Timing(worker + main / options.processes, wall / options.processes, *total, actions, parts)
+    stored, append = [], Store.append
+    Store.append = lambda *arguments: (append(*arguments), stored.append(time.process_time()))[0]
+    run = {"episodes": options.episodes, "seed": SEED, "executed_steps": EXECUTED, "clips": 0}
+    run |= {"device": "cpu", "workers": 1, "simulators": options.processes, "output": folder / "ours"}
+    run_benchmark(POLICY, Timed(SUITE, [TASK], SIZE, options.max_steps), [Witness()], ["clean"], **run)
+    worker = pickle.loads((folder / "policy.worker").read_bytes())
+    simulators = [pickle.loads(file.read_bytes()) for file in folder.glob("*.simulator")]
+    began, ended, spent, peaks = zip(*simulators, worker, strict=True)
+    wall, cpu = np.subtract(ended, began).T / options.episodes
+    main = (stored[-1] - stored[0]) / (options.episodes - 1)
+    parts = {name: seconds / options.episodes for name, seconds in sum(spent, Counter()).items()}
+    actions = {episode: np.load(folder / f"{episode}.npy") for episode in range(options.episodes)}
+    # The simulators end with their worker, so nobody waits for them, and `os.times` leaves them out.
+    total = sum(os.times()[:4]) + sum(seconds for _, seconds in ended[:-1]), time.time() - options.started
+    return Timing(cpu.sum() + main, wall[-1], *total, actions, parts, max(peaks[:-1]))
 
 
 def show(options, ours, theirs):
@@ -193,11 +209,14 @@ def show(options, ours, theirs):
     floor = sum(ours.parts.values())
     parts = ", ".join(f"{name} {seconds:.2f}" for name, seconds in ours.parts.items())
     print(f"Floor: {floor:.2f} CPU s an episode ({parts}). Ours is {ours.cpu / floor:.2f} times that.")
+    print(
+        f"A simulator's process peaks at {ours.memory / 1e9:.2f} GB. Load average: {os.getloadavg()[1]:.1f}"
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--episodes", type=int, default=6)
+    parser.add_argument("--episodes", type=int, default=20)
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--max-steps", type=int, default=280)
     parser.add_argument("--side", nargs=2, help=argparse.SUPPRESS)

@@ -71,6 +71,8 @@ class BID(Method):
             candidates. Our default is the distance from candidate i to the weak samples.
     """
 
+    interleaves = True
+
     def __init__(
         self,
         *,

@@ -159,6 +159,7 @@ class STAC(Monitor):
     """Sentinel's (Agia et al., CoRL 2024): the MMD between consecutive batches of chunks, summed so far."""
 
     scores = STACScores
+    interleaves = True
 
     def needs_capabilities(self) -> tuple[str, ...]:
         return ("noise",)
@@ -171,6 +172,7 @@ class TIDE(Monitor):
     """Rewind-IL's (arXiv 2604.16683): the mean squared difference from the last plan."""
 
     scores = TIDEScores
+    interleaves = True
     default_level = 0.001
 
     def variant(self, controller: Controller) -> str:
@@ -192,6 +194,7 @@ class ACC(Monitor):
     """VLA-FAIL's (arXiv 2606.21386): the smoothed difference in position, relative to the chunk's range."""
 
     scores = ACCScores
+    interleaves = True
 
     def threshold(self, every: Tensor, peaks: Tensor) -> float:
         return conformal_threshold(peaks, self.level)

@@ -12,6 +12,8 @@ from vla_robust.errors import InputError
 class SelfTraining(SALT):
     """SALT, with the whole provisional chunk as the target. It takes SALT's other settings."""
 
+    interleaves = True
+
     def __init__(self, **settings: Any) -> None:
         if given := settings.keys() & {"target", "offset"}:
             raise InputError(f"Self-training's target is its own chunk, so it has no {min(given)}. Use SALT.")

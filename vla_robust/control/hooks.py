@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -40,6 +41,8 @@ class Method(Identified, Callback):
     batchable: ClassVar[bool] = False
     """Whether it leaves the policy, the encoding and the noise alone. An evaluation may then sample its
     chunks in a batch with other episodes', or once for all that ask the same. A subclass must say so anew."""
+    interleaves: ClassVar[bool] = False
+    """Whether other episodes may use the policy while it is `paused`. A subclass must say so anew."""
 
     def needs_capabilities(self) -> tuple[str, ...]:
         """What it needs of the policy beyond chunks: names from `policies.capabilities`."""
@@ -96,6 +99,10 @@ class Method(Identified, Callback):
     def on_hold(self, controller: "Controller", action: np.ndarray) -> None:
         """Called in the place of `on_action` while the arm holds. It cannot change what is sent."""
 
+    def paused(self) -> AbstractContextManager[None]:
+        """An evaluation simulates inside this block. To interleave, leave the policy unchanged meanwhile."""
+        return nullcontext()
+
     def on_episode_end(self, controller: "Controller") -> None:
         """Undo every change to the policy. This also runs after an exception."""
 
@@ -128,6 +135,10 @@ def is_alarm(name: str) -> bool:
 def all_batchable(methods: Iterable[Method]) -> bool:
     """`batchable` is not inherited, since a subclass may change what its parent left alone."""
     return all(vars(type(method)).get("batchable", False) for method in methods)
+
+
+def all_interleave(methods: Iterable[Method]) -> bool:
+    return all(all_batchable([each]) or vars(type(each)).get("interleaves", False) for each in methods)
 
 
 class Statistic(Method, ABC):

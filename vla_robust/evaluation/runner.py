@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vla_robust.callbacks.stacks import oracle_labels
+from vla_robust.control.hooks import all_batchable, all_interleave
 from vla_robust.core.files import MANIFEST, UNREADABLE, run_changes, write_json
 from vla_robust.core.progress import ProgressBar
 from vla_robust.core.ranks import ALONE, Ranks
@@ -160,7 +161,10 @@ def _pool(plan: RunPlan, policies: Sequence[PolicyInfo], episodes: int, ranks: R
     gpus, largest = rank_gpus(device, ranks), max(info.weight_bytes for info in policies)
     threads, workers = settings.threads or default_threads(largest, device), settings.workers
     machine = survey(() if workers == 0 else gpus, ranks)
-    demand = Demand(plan.env, largest, episodes, threads, plan.batch, plan.batchable(policies))
+    interleaves = all_interleave(plan.methods) and all("batching" in info.capabilities for info in policies)
+    demand = Demand(
+        plan.env, largest, episodes, threads, plan.batch, interleaves, all_batchable(plan.methods)
+    )
     workers = min(default_workers(machine, demand) if workers is None else workers, episodes)
     simulators = settings.simulators
     if simulators is None:

@@ -230,6 +230,20 @@ def test_simulators_that_cannot_save_are_batched_too(run, policy, simulators, co
     assert sample.call_count == 24 // 4 and rows == run(jobs, batch=3)
 
 
+def test_episodes_that_adapt_the_policy_take_turns_and_keep_their_updates_apart(run, policy, remote):
+    jobs = make_jobs([(SALT(gate=False, steps=1, draws=1),), ()], ["fog@replan:1"], states=range(2))
+    hooks, paused = [], SALT.paused
+
+    def counting(salt):
+        hooks.append(len(policy.adaptable_layers()[0]._forward_hooks))
+        return paused(salt)
+
+    with patch.object(SALT, "paused", counting):
+        together = run(jobs, simulators=remote)
+    assert max(hooks) == 2 and not policy.adaptable_layers()[0]._forward_hooks
+    assert together == [run([job])[0] for job in jobs] and together[0]["gaps"] != together[1]["gaps"]
+
+
 def test_a_policy_that_cannot_be_batched_has_one_episode_at_a_time(run, policy, remote):
     order = []
 

@@ -38,17 +38,18 @@ TABLETOP, LIBERO = TabletopConfig(), LiberoConfig()
     [
         (Machine(16, 64 * GB, {}), Demand(TABLETOP, POCKET, 1000), (16, 0)),
         (Machine(16, 64 * GB, {}), Demand(TABLETOP, POCKET, 50), (2, 0)),
-        (Machine(16, 128 * GB, {}), Demand(LIBERO, POCKET, 1000), (2, 8)),
-        (Machine(16, 128 * GB, {}), Demand(LIBERO, POCKET, 1000, side_by_side=False), (16, 0)),
+        (Machine(16, 128 * GB, {}), Demand(LIBERO, POCKET, 1000), (8, 2)),
+        (Machine(16, 128 * GB, {}), Demand(LIBERO, POCKET, 1000, batchable=False), (16, 0)),
         (Machine(2, 16 * GB, {}), Demand(LIBERO, POCKET, 20), (1, 2)),
         (Machine(32, 256 * GB, {}), Demand(LIBERO, SMOLVLA, 1000, threads=8), (4, 0)),
         (Machine(2, 2 * GB, {}), Demand(LIBERO, SMOLVLA, 0, threads=8), (1, 0)),
         (Machine(16, 128 * GB, {0: 80 * GB}), Demand(TABLETOP, POCKET, 1000, batch=32), (4, 3)),
         (Machine(64, 512 * GB, {0: 24 * GB}), Demand(LIBERO, SMOLVLA, 1000, batch=16), (1, 16)),
         (Machine(64, 512 * GB, {0: 24 * GB}), Demand(LIBERO, GROOT, 1000, batch=8), (1, 8)),
+        (Machine(64, 512 * GB, {0: 24 * GB}), Demand(LIBERO, GROOT, 1000, batchable=False), (1, 2)),
         (Machine(16, 512 * GB, TWO_GPUS), Demand(LIBERO, SMOLVLA, 1000, batch=16), (2, 7)),
-        (Machine(64, 512 * GB, TWO_GPUS), Demand(LIBERO, SMOLVLA, 1000, side_by_side=False), (16, 0)),
-        (Machine(64, 512 * GB, TWO_GPUS), Demand(LIBERO, GROOT, 1000, side_by_side=False), (2, 0)),
+        (Machine(64, 512 * GB, TWO_GPUS), Demand(LIBERO, SMOLVLA, 1000, interleaves=False), (16, 0)),
+        (Machine(64, 512 * GB, TWO_GPUS), Demand(LIBERO, GROOT, 1000, interleaves=False), (2, 0)),
     ],
 )
 def test_workers_and_simulators_suit_the_policy_and_the_machine(machine, demand, expected):

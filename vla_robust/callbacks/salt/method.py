@@ -1,6 +1,7 @@
 """SALT (Lee et al., arXiv 2610.07946): learn, while the robot runs, from the last chunk's leftover."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 
@@ -43,6 +44,8 @@ class SALT(Method):
         target: one of `TARGETS`. "clean_input" is the frozen policy's chunk for the frames without
             the fault, and needs an oracle.
     """
+
+    interleaves = True
 
     def __init__(
         self,
@@ -128,6 +131,14 @@ class SALT(Method):
         if self._open and replan.leftover is not None and not skipped:
             self._update(controller, replan, self._target(controller, replan)[: self.supervised])
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        applied, self._scales.applied = self._scales.applied, False
+        try:
+            yield
+        finally:
+            self._scales.applied = applied
+
     def on_episode_end(self, controller: Controller) -> None:
         if scales := vars(self).pop("_scales", None):
             scales.remove()
@@ -187,7 +198,5 @@ class SALT(Method):
     def _clean_chunk(self, replan: Replan) -> Tensor:
         assert self._oracle.clean_frames is not None
         encoding = encode(replan.policy, replace(replan.observation, frames=self._oracle.clean_frames))
-        applied, self._scales.applied = self._scales.applied, False
-        chunk = replan.policy.sample(encoding, replan.noise)[0].float()
-        self._scales.applied = applied
-        return chunk
+        with self.paused():
+            return replan.policy.sample(encoding, replan.noise)[0].float()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
+from contextlib import ExitStack
 
 from vla_robust.control import Controller, Oracle, Replan
 from vla_robust.control.history import History
@@ -65,7 +66,11 @@ def play(
                 action, controller.wants_frames or fault.wants_frames(step + 1), fault.shift(step + 1)
             )
             likely = _queued_moves(controller, fault, range(step + 2, task.max_steps + 1))
-            observation = yield from env.advance(move, likely, keep=fault.onset is None or step < fault.onset)
+            with ExitStack() as paused:
+                for method in job.stack:
+                    paused.enter_context(method.paused())
+                keep = fault.onset is None or step < fault.onset
+                observation = yield from env.advance(move, likely, keep)
             recorder.add_step(action)
             if env.success or env.ended:
                 break

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count, groupby
 
 from vla_robust.control import Controller
+from vla_robust.control.hooks import all_interleave
 from vla_robust.errors import SimulatorError
 from vla_robust.evaluation.episodes.adversary import Attack
 from vla_robust.evaluation.episodes.batching import Batcher, Known
@@ -185,11 +186,13 @@ class Scheduler:
         return bool(lane.backlog)
 
     def _start(self, lane: _Lane, job: Job, known: Known) -> None:
+        # Each change in the hooks on a compiled policy would compile it again.
+        interleaves = job.batchable or (all_interleave(job.stack) and not self._settings.compile)
         # A method holds the state of one episode.
-        own = replace(job, stack=deepcopy(job.stack)) if job.batchable and self._wanted > 1 else job
+        own = replace(job, stack=deepcopy(job.stack)) if interleaves and self._wanted > 1 else job
         controller, seat = self._control(own), next(each for each in count() if each not in lane.running)
         episode = play(Seat(lane.simulator, seat), controller, own, self._settings, self._tick)
         running = lane.running[seat] = _Running(job, lane, seat, controller, episode, known)
         self._ready.append(running)
-        if not (job.batchable and "batching" in controller.policy.capabilities):
+        if not (interleaves and "batching" in controller.policy.capabilities):
             self._alone = running

@@ -46,8 +46,10 @@ class Demand:
     episodes: int
     threads: int = 1
     batch: int = 1
-    side_by_side: bool = True
+    interleaves: bool = True
     """Whether its episodes can take turns with one copy of the policy."""
+    batchable: bool = True
+    """Whether its methods leave the sampling to a batch. The others keep a worker busy by themselves."""
 
     @property
     def small(self) -> bool:
@@ -65,14 +67,14 @@ def default_workers(machine: Machine, demand: Demand) -> int:
     served, on_host = _served(machine, demand), demand.env.worker_memory + _policy_memory(machine, demand)
     cores = machine.cores // demand.threads
     limits = [
-        max(math.ceil(cores / (served + 1)), min(len(machine.gpus), cores // 2)),
+        max(math.ceil(cores / max(1, served + bool(machine.gpus))), min(len(machine.gpus), cores // 2)),
         (machine.memory - MAIN_MEMORY) // on_host,
         demand.episodes // EPISODES_PER_WORKER,
         MOST_WORKERS,
     ]
     if machine.gpus:
         places = _places(machine.gpus, demand.weight_bytes)
-        limits.append(len(places if demand.small or served < MOST_SIMULATORS else set(places)))
+        limits.append(len(set(places) if served == MOST_SIMULATORS else places))
     return max(1, int(min(limits)))
 
 
@@ -98,14 +100,12 @@ def default_simulators(machine: Machine, demand: Demand, workers: int) -> int:
 
 def _served(machine: Machine, demand: Demand) -> int:
     """How many simulators one worker keeps busy. With none, it does as well to simulate by itself."""
-    if not demand.side_by_side:
+    if not demand.interleaves:
         return 0
-    if demand.small and demand.env.slow:
-        return MOST_SIMULATORS if demand.batch > 1 else 8
-    if not machine.gpus:
-        return 0
-    if demand.batch == 1:
-        return int(demand.env.slow)
+    if not machine.gpus:  # The worker also applies the faults, which can cost half as much as simulating.
+        return 2 if demand.small and demand.env.slow and demand.batchable else 0
+    if demand.batch == 1 or not demand.batchable:
+        return 2 if demand.env.slow else 0
     return 3 if demand.small else MOST_SIMULATORS
 
 
