@@ -57,7 +57,7 @@ class Processing(nn.Module):
                     {}, {}
                 )  # Not mere padding, so the order is unknown.
         self._subtract = relative_step(preprocessor, postprocessor)
-        if self._subtract and self.window.state[0] < 0:
+        if self._subtract and self._sees_earlier_states():
             raise InputError(
                 f"This {self.family} policy sees several observations, and LeRobot makes its actions "
                 "relative to the oldest state, not the present one. Use a checkpoint with absolute actions."
@@ -201,6 +201,9 @@ class Processing(nn.Module):
         return self._leftover(
             chunk.float(), steps, now.to(chunk.device).float() - then.to(chunk.device).float()
         )
+
+    def _sees_earlier_states(self) -> bool:
+        return self.history > 1
 
     def _filled_roles(self) -> list[str]:
         """In the order in which the model takes its cameras."""

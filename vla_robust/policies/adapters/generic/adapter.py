@@ -209,6 +209,9 @@ class Generic(Policy):
         if hasattr(self.lerobot, "peft_config"):
             super().save_model(folder, weights)
 
+    def _sees_earlier_states(self) -> bool:
+        return self.window.state[0] < 0
+
     def _offsets(self) -> tuple[Any, Any, Any]:
         """Of the frames, the states and the actions in a training sample. None means no axis of time."""
         shared = self.config.observation_delta_indices
