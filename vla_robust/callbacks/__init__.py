@@ -12,6 +12,7 @@ from vla_robust.callbacks.ensembling import TemporalEnsemble as TemporalEnsemble
 from vla_robust.callbacks.monitors import ACC as ACC
 from vla_robust.callbacks.monitors import STAC as STAC
 from vla_robust.callbacks.monitors import TIDE as TIDE
+from vla_robust.callbacks.realign import Realign as Realign
 from vla_robust.callbacks.restore import Restore as Restore
 from vla_robust.callbacks.salt.method import SALT as SALT
 from vla_robust.callbacks.self_training import SelfTraining as SelfTraining

@@ -46,6 +46,10 @@ def camera_kinds(rig: Rig, *others: Rig) -> dict[str, str]:
     return {name: stated_kind(name, *_keys(name, rig, *others)) or SCENE for name in rig}
 
 
+def fixed_cameras(rig: Rig, *others: Rig) -> list[str]:
+    return [name for name, kind in camera_kinds(rig, *others).items() if kind == SCENE]
+
+
 def select_cameras(
     wanted: Iterable[str] | None, rig: Rig, *others: Rig, setting: str = "camera"
 ) -> list[str]:

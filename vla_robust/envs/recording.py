@@ -21,9 +21,9 @@ from PIL import Image
 from vla_robust.core.atomic import atomic_file, atomic_folder
 from vla_robust.core.files import cache_folder, claim
 from vla_robust.core.numbers import check_range
-from vla_robust.core.observation import ACTION, SCENE, STATE
+from vla_robust.core.observation import ACTION, STATE
 from vla_robust.core.progress import ProgressBar
-from vla_robust.core.rig import camera_kinds
+from vla_robust.core.rig import fixed_cameras
 from vla_robust.core.scene import NO_SHIFT, CameraMove, SceneShift
 from vla_robust.core.seeding import keyed_rng, keyed_seed
 from vla_robust.core.sources import own_code, versions
@@ -141,10 +141,9 @@ def _own_view(spec: EnvSpec, recording: Recording, index: int, shift: SceneShift
     if not recording.orbit or index % 3 == 0:
         return shift
     rng, bumped = keyed_rng("view", recording.seed, index), []
-    for name, kind in camera_kinds(spec.cameras).items():
-        if kind == SCENE:
-            bump = CameraMove.drawn(rng.uniform(0, VIEW_SEVERITY), rng)
-            bumped.append((name, replace(bump, orbit=rng.uniform(-recording.orbit, recording.orbit))))
+    for name in fixed_cameras(spec.cameras):
+        bump = CameraMove.drawn(rng.uniform(0, VIEW_SEVERITY), rng)
+        bumped.append((name, replace(bump, orbit=rng.uniform(-recording.orbit, recording.orbit))))
     return replace(shift, bumped=tuple(bumped))
 
 

@@ -26,6 +26,13 @@ def describe_calibration(described: Mapping[str, Any]) -> str:
         )
         gains = ", ".join(f"{gain:.1f} dB on {name}" for name, gain in restorer["gains"].items())
         text += f" The network of restore {how}. Under random distortions it gains {gains}."
+    for name, count in described["figures"].get("camera_views", {}).get("views", {}).items():
+        if count != 1:
+            text += (
+                f" The {name} camera moved between episodes, and realign accepts each of its {count} views."
+                if count
+                else f" The view of the {name} camera keeps changing, so realign leaves it alone."
+            )
     for name, figures in described["figures"].items():
         if "successful_episodes" in figures:
             text += (

@@ -1,0 +1,81 @@
+"""Where a camera is, relative to the recording."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from vla_robust.cameras.alignment.view import View
+from vla_robust.cameras.alignment.warps import IDENTITY, distance, in_view, local_map, resized_to, warp_back
+
+TOLERANCE = 0.01
+"""A smaller move, as a share of the frame's longer side, is none."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Attributes:
+    view: the recorded view that `warp` starts from.
+    basis: `matched` pixel by pixel, `rough` from where things usually are on a plain table, or `lost` if the
+        frame is sharp but fits no view. A lost camera keeps its last warp.
+    """
+
+    view: View
+    warp: np.ndarray = field(default_factory=IDENTITY.copy)
+    basis: Literal["matched", "rough", "lost"] = "matched"
+
+    @property
+    def distance(self) -> float:
+        return distance(self.warp, self.view.shape)
+
+    @property
+    def moved(self) -> bool:
+        return self.distance > TOLERANCE
+
+    @property
+    def lost(self) -> bool:
+        return self.basis == "lost"
+
+    def undo(self, frame: np.ndarray) -> np.ndarray:
+        """The frame in the recorded view. Only what the camera no longer sees comes from the recording."""
+        if not self.moved:
+            return frame
+        warped, seen = warp_back(frame, self.warp), in_view(self.warp, frame.shape)
+        backdrop, sample = resized_to(self.view.frame, frame.shape), np.s_[:: 1 + len(frame) // 24]
+        ratios = (warped[sample, sample] + 1.0) / (backdrop[sample, sample] + 1.0)
+        visible = ratios[seen[sample, sample] > 0]
+        light = np.median(visible, axis=0) if len(visible) else np.ones(3)
+        return cv2.copyTo(warped, seen, cv2.transform(backdrop, np.diag(light)))
+
+    def describe(self, shape: tuple[int, ...], tolerance: float = TOLERANCE) -> str:
+        """Completes "The camera ...", for frames of this shape."""
+        if self.lost:
+            return "does not match the recording: it has moved far, or the scene has changed"
+        about = "roughly " * (self.basis == "rough")
+        size = f"{about}{self.distance * max(shape[:2]):.1f} px ({100 * self.distance:.1f}% of the picture)"
+        if self.distance <= tolerance:
+            return f"is in place, within {size}"
+        return f"has moved by {size}: {', '.join(self.directions())}"
+
+    def directions(self) -> list[str]:
+        """What brings it back, as seen from behind the camera, the largest first.
+
+        Each size is how far that part of the move carries the middle of the view. Shear and stretch come
+        from looking at the table from another side or height, which no turn can undo.
+        """
+        (x, y), ((a, b), (c, d)) = local_map(self.warp)
+        shear, zoom = (b + c) / 2, np.sqrt(a * d - b * c) - 1
+        # Circling the table turns its picture about three times as much as it shears it.
+        circled = abs(shear) > max(0.03, abs(c - b) / 12)
+        moves = {
+            ("turn it right", "turn it left"): x,
+            ("tilt it down", "tilt it up"): y,
+            ("roll it clockwise", "roll it anticlockwise"): 0 if circled else (c - b) / 3,
+            ("carry it to the right", "carry it to the left"): 2 * shear * circled,
+            ("move it back", "move it closer"): 0.6 * zoom,
+            ("lower it", "raise it"): 0 if circled else (d - a) / 3,
+        }
+        largest = max(map(abs, moves.values()))
+        ordered = sorted(moves.items(), key=lambda move: -abs(move[1]))
+        return [words[int(size < 0)] for words, size in ordered if abs(size) >= largest / 3]

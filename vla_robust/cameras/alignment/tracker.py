@@ -1,0 +1,89 @@
+"""Follows one camera's placement from frame to frame."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from vla_robust.cameras.alignment.fit import is_textured, measure, refine
+from vla_robust.cameras.alignment.placement import Placement
+from vla_robust.cameras.alignment.reference import SHOWS, Reference
+from vla_robust.cameras.alignment.texture import Texture
+from vla_robust.cameras.alignment.view import View
+
+_UNCHANGED, _LONGEST_WAIT = 0.25, 16
+
+
+class Tracker:
+    """Most frames cost one or two comparisons. A search runs only when they fail, and less often if it does.
+
+    A bump is measured against the frame before it, whose objects are still in their places. That works on a
+    table with nothing else to match.
+    """
+
+    def __init__(self, reference: Reference) -> None:
+        self.reference, self.placement = reference, Placement(reference.views[0])
+        self._recent: list[Texture] = []
+        """The last two frames whose placement is known."""
+        self._known = self.placement
+        self._wait, self._patience = 0, 1
+
+    def update(self, frame: np.ndarray) -> Placement:
+        """A frame that is not clear leaves the placement as it was."""
+        seen, reference = View(frame), self.reference
+        self._wait -= 1
+        if shown := reference.shown(seen):
+            self._wait, self._patience = 0, 1
+            return self._place(shown, seen)
+        if self._recent and seen.share(self._recent[-1]) >= _UNCHANGED:
+            return self._place(self._reviewed(seen), seen)
+        if not reference.is_clear(seen) or (self.placement.lost and self._wait > 0):
+            return self.placement
+        found = self._followed(seen) or reference.locate(seen)
+        self._back_off()
+        if found.lost:
+            self.placement = replace(self._known, basis="lost")
+            return self.placement
+        return self._place(found, seen)
+
+    def _place(self, placement: Placement, seen: Texture) -> Placement:
+        if self.reference.is_clear(seen):
+            self._recent = (
+                [*self._recent[-1:], seen]
+                if placement is self._known or not (placement.moved or self._known.moved)
+                else [seen]
+            )
+        self.placement = self._known = placement
+        return placement
+
+    def _followed(self, seen: Texture) -> Placement | None:
+        """The last placement with the move since then, which a textured view then corrects."""
+        if not self._recent:
+            return None
+        before, last, known = self._recent[0], self._recent[-1], self._known
+        moving = ~last.agrees(before) & (last.edges.sum(axis=0) > 0.01)
+        weights = 1 - 0.95 * cv2.dilate(moving.astype(np.float32), np.ones((5, 5)))
+        if not (fit := measure(View(last.frame, weights), seen)):
+            return None
+        warp = fit.warp @ known.warp
+        if is_textured(known.view) and (direct := refine(known.view, seen, warp)) and direct.is_sure:
+            return Placement(known.view, direct.warp)
+        return replace(known, warp=warp) if Placement(known.view, fit.warp).moved else known
+
+    def _reviewed(self, seen: Texture) -> Placement:
+        """A camera may creep too slowly for two frames to differ, so the recording is asked now and then."""
+        known = self._known
+        if (
+            self._wait > 0
+            or (known.moved and not is_textured(known.view))
+            or not self.reference.is_clear(seen)
+        ):
+            return known
+        self._back_off()
+        if known.moved and known.view.share(seen.seen_through(known.warp)) >= SHOWS:
+            return known
+        found = self.reference.locate(seen)
+        return known if found.lost else found
+
+    def _back_off(self) -> None:
+        self._wait, self._patience = self._patience, min(2 * self._patience, _LONGEST_WAIT)

@@ -1,0 +1,41 @@
+"""A picture that later frames are compared with."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from vla_robust.cameras.alignment.texture import Texture
+
+_MOST_FRAMES = 64
+
+
+class View(Texture):
+    """`weights`, from 0 to 1 at the size of `small`, say how surely each pixel shows something that stays."""
+
+    def __init__(self, frame: np.ndarray, weights: np.ndarray | None = None) -> None:
+        super().__init__(frame)
+        self.weights = np.ones(self.shape[:2], np.float32) if weights is None else weights
+
+    @classmethod
+    def shared(cls, frames: Sequence[Texture]) -> Self:
+        """Their median, weighted by how many of them agree with it."""
+        frames = frames[:: (len(frames) // _MOST_FRAMES) | 1]
+        median = Texture(np.median([each.frame for each in frames], axis=0).astype(np.uint8))
+        return cls(median.frame, np.mean([median.agrees(each) for each in frames], 0, np.float32) ** 2)
+
+    @cached_property
+    def evidence(self) -> np.ndarray:
+        """What each pixel can tell of a move along each of the `edges`' directions."""
+        return self.edges * self.weights
+
+    def shares(self, where: np.ndarray) -> np.ndarray:
+        """The share of each direction's evidence that lies in this mask."""
+        flat = self.evidence.reshape(4, -1)
+        return flat @ where.ravel().astype(np.float32) / (flat.sum(axis=1) + 1e-6)
+
+    def share(self, seen: Texture) -> float:
+        """How much of the view a frame shows in its place. A long edge says nothing of a move along it, so
+        the direction with the least agreement counts."""
+        return float(self.shares(self.agrees(seen)).min())
