@@ -1,11 +1,10 @@
-"""Camera alignment on real footage: `python benchmarks/realign.py FOLDER...`, one folder for each rig.
+"""Camera alignment on real footage: `python -m benchmarks.realign FOLDER...`, one folder for each rig.
 
 Real cameras move between episodes too. So an episode is tested against a reference made from those others
 that show its view, as judged by phase correlation, which the alignment does not use. Times are CPU times.
 """
 
 import argparse
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,8 +12,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.camera_footage import open_rig
 from benchmarks.pasting import box, hand, moved
@@ -40,7 +37,13 @@ def corrupted(frame: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return corrupt(frame, str(name), int(rng.integers(1, 11)), rng)
 
 
-DISTURBANCES = {"hand": hand, "new object": box, "moved object": moved, "light": relit, "blur, fog, dark": corrupted}
+DISTURBANCES = {
+    "hand": hand,
+    "new object": box,
+    "moved object": moved,
+    "light": relit,
+    "blur, fog, dark": corrupted,
+}
 
 
 def same_view(one: np.ndarray, other: np.ndarray) -> bool:
@@ -60,7 +63,9 @@ def cameras(folder: Path) -> Iterator[tuple[str, list[np.ndarray]]]:
     yield from episodes.items()
 
 
-def trials(reference: Reference, episode: np.ndarray, rng: np.random.Generator) -> Iterator[tuple[str, float]]:
+def trials(
+    reference: Reference, episode: np.ndarray, rng: np.random.Generator
+) -> Iterator[tuple[str, float]]:
     tracker, shape = Tracker(reference), episode.shape[1:3]
     for frame in episode:
         placement = tracker.update(frame)
@@ -85,7 +90,9 @@ def trials(reference: Reference, episode: np.ndarray, rng: np.random.Generator) 
                     yield "later" if step > onset else "first", time.process_time() - started
                 if step == onset:
                     found = placement.moved and not placement.lost
-                    gaps = carry(placement.warp, corners(shape)) - carry(centred(truth, shape), corners(shape))
+                    gaps = carry(placement.warp, corners(shape)) - carry(
+                        centred(truth, shape), corners(shape)
+                    )
                     yield "error", np.linalg.norm(gaps, axis=1).mean() * max(shape) / 2 if found else np.inf
 
 
@@ -95,7 +102,9 @@ def measure(episodes: list[np.ndarray]) -> list[str] | None:
     if not Reference.learn(samples):
         return None
     greys = [np.median(each, axis=0).mean(axis=2).astype(np.float32) for each in episodes]
-    mates = [[n for n, other in enumerate(greys) if other is not one and same_view(one, other)] for one in greys]
+    mates = [
+        [n for n, other in enumerate(greys) if other is not one and same_view(one, other)] for one in greys
+    ]
     paired, figures = [number for number, each in enumerate(mates) if each], defaultdict(list)
     tested = [paired[index] for index in spread(len(paired), TESTED)]
     for number in tested:

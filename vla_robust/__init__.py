@@ -7,6 +7,7 @@ from vla_robust.core.lazy import on_first_use
 if TYPE_CHECKING:
     from vla_robust.evaluation.lightning.callback import RobustnessEval as RobustnessEval
     from vla_robust.evaluation.lightning.module import RolloutModule as RolloutModule
+    from vla_robust.workflows.align.run import run_align as run_align
     from vla_robust.workflows.benchmark import run_benchmark as run_benchmark
     from vla_robust.workflows.calibrate import run_calibration as run_calibration
     from vla_robust.workflows.dry_run import run_dry_run as run_dry_run

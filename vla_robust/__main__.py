@@ -3,7 +3,7 @@
 import ast
 from pathlib import Path
 
-COMMANDS = "evaluate fit calibrate export dry_run trials report merge collect doctor"
+COMMANDS = "evaluate fit calibrate export dry_run align trials report merge collect doctor"
 
 if __name__ == "__main__":
     print("Usage: python -m vla_robust.COMMAND [key=value ...]. Each command has a --help.\n")

@@ -11,6 +11,8 @@ Rig = Collection[str]
 
 ALL = "*"
 """Selects every camera. Before a kind it selects that kind, whatever the cameras are called."""
+MAX_CAMERA_MOVE = 0.02
+"""How far a fixed camera may be out of place by default, as a share of its frame's longer side."""
 
 _KIND_WORDS = {SCENE: SCENE, "fixed": SCENE, WRIST: WRIST, "moving": WRIST}
 _LIBERO = {"image": SCENE, "image2": WRIST}

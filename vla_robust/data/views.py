@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from vla_robust.cameras.alignment import Reference
-from vla_robust.cameras.alignment.reference import FRAMES, MOST_EPISODES, sampled, spread
+from vla_robust.cameras.alignment.grouping import MOST_EPISODES
+from vla_robust.cameras.alignment.reference import FRAMES, sampled, spread
 from vla_robust.data.source import DatasetSource
 
 

@@ -11,8 +11,9 @@ from vla_robust.control.assembly import load_for_run
 from vla_robust.control.calibration import find_calibration, needed_statistics
 from vla_robust.control.weak import describe_weak_policy
 from vla_robust.core.observation import ACTION, Observation
-from vla_robust.core.rig import select_cameras
+from vla_robust.core.rig import fixed_cameras, select_cameras
 from vla_robust.data.source import open_dataset
+from vla_robust.data.views import learn_references
 from vla_robust.deploy.command import rollout_command
 from vla_robust.deploy.export.dropped import dropped_settings
 from vla_robust.deploy.export.manifest import Export, Exported, read_export
@@ -96,11 +97,13 @@ def make_export(config: ExportConfig, output: Path) -> Exported:
     if calibration:
         check_calibration(calibration, robot)
     profiles = recording.profiles(learned, robot.actuation.increments) if recording else {}
+    fixed = {name: keys[name] for name in fixed_cameras(info.inputs, keys) if name in keys}
+    references = learn_references(recording.dataset, fixed, learned) if recording else {}
     digests = sorted(recording.digests[number] for number in learned) if recording else []
     hold = unanswered_cameras(info.inputs, methods) if hold is None else hold
-    export = Export(robot, entry, steps, hold, config.precision, digests)  # type: ignore[arg-type]
+    export = Export(robot, entry, steps, hold, config.precision, digests, None, config.max_camera_move)  # type: ignore[arg-type]
     with drafted(output) as draft:
-        write_export(draft, export, policy, calibration, weak_policy, profiles)
+        write_export(draft, export, policy, calibration, weak_policy, profiles, references)
         del policy, weak_policy, calibration  # The rehearsal loads its own, and two may not fit in memory.
         rehearse(draft, _starts(recording, learned) if recording else [_made_up(robot)], device)
     dropped = dropped_settings(info.folder, steps, methods)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vla_robust.core.numbers import check_range, whole_number
+from vla_robust.core.rig import MAX_CAMERA_MOVE
 from vla_robust.envs.base import EnvConfig
 from vla_robust.envs.recording import Recording
 from vla_robust.errors import InputError, check_choice
@@ -99,6 +100,8 @@ class ExportConfig(PolicyOnRobot):
     """How far a command may leave its recorded range, as a share of it: one number, or numbers by name."""
     hold: list[str] | None = None
     """The cameras without which the arm stops. None means those that no method covers."""
+    max_camera_move: float | None = MAX_CAMERA_MOVE
+    """A fixed camera that moves farther stops the arm, unless `realign` undoes it. None only reports it."""
     device: str | None = None
     """For its trial step. None takes the one that LeRobot's rollout would."""
     output: str | None = None
@@ -106,6 +109,7 @@ class ExportConfig(PolicyOnRobot):
     def __post_init__(self) -> None:
         check_range("executed_steps", self.executed_steps, 1)
         check_choice("precision", self.precision, PRECISIONS)
+        check_range("max_camera_move", self.max_camera_move, 0.01, 1)
         if len(self.methods) != 1:
             raise InputError(
                 f"methods={self.methods} must be one stack, since a robot runs one. Join its methods with "
@@ -154,6 +158,43 @@ class DryRunConfig(Dataset):
                 raise InputError("episodes=[] names no episode. Give their numbers, or a count.")
         check_range("max_steps", self.max_steps, 1)
         check_range("seed", self.seed, 0)
+
+
+@dataclass
+class AlignConfig:
+    data: str | None = None
+    """The recording. With nothing to compare it with, its own episodes are compared."""
+    live: Any = None
+    """An OpenCV index or path, or by camera either that or LeRobot's settings, as in --robot.cameras."""
+    picture: str | None = None
+    other: str | None = None
+    """A second dataset."""
+    cameras: list[str] | None = None
+    """Those to check, by name or kind. None means the fixed ones."""
+    other_cameras: dict[str, str] | None = None
+    """The key in `other` of each camera whose name differs there."""
+    data_keys: dict[str, Any] | None = None
+    tolerance: float = 0.01
+    """The move that counts as none, as a share of the frame's longer side."""
+    seconds: float | None = None
+    """How long to watch `live` cameras. None is until all have been back for a few seconds."""
+    output: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.data is None:
+            raise InputError("Give data=DIR|HUB_ID, the recording that the policy was trained on.")
+        if (
+            len(given := [name for name in ("live", "picture", "other") if getattr(self, name) is not None])
+            > 1
+        ):
+            raise InputError(
+                f"The recording is compared with one thing at a time. Keep {' or '.join(given)}."
+            )
+        for name, needs in (("seconds", "live"), ("other_cameras", "other")):
+            if getattr(self, name) is not None and needs not in given:
+                raise InputError(f"{name} is a setting of `{needs}`. Give that too, or leave it out.")
+        check_range("tolerance", self.tolerance, 0.01, 0.5)
+        check_range("seconds", self.seconds, 0)
 
 
 @dataclass

@@ -27,7 +27,7 @@ _STRANGE = np.log(0.1 / 4)
 """The log density of a thing that the recording does not explain."""
 _SMALLEST_FLAT = 0.2
 _BEATS_STILL, _BEATS_RIVAL, _LEAST_SCORE = 10.0, 2.0, 0.35
-_TRESPASS = 200
+_TRESPASS, _APART = 200, 0.1
 _HALF_TURN = np.arange(8) * np.pi / 8
 _HARMONICS = (
     np.stack([np.full(8, 0.5), *(wave(n * _HALF_TURN) for n in (2, 4) for wave in (np.cos, np.sin))]).T / 4
@@ -54,7 +54,7 @@ class Layout:
     score: np.ndarray
 
     @classmethod
-    def learn(cls, episodes: Sequence[Sequence[np.ndarray]], background: np.ndarray) -> Self | None:
+    def learn(cls, episodes: Sequence[np.ndarray], background: np.ndarray) -> Self | None:
         if len(episodes) < FEWEST_EPISODES or (table := table_colour(background)) is None:
             return None
         found = [
@@ -97,8 +97,19 @@ class Layout:
         """`IDENTITY` if the things are where they belong, and None if no one move explains them."""
         if (things := find_things(frame, self.table)) is None:
             return None
-        mixture, moves = _Mixture(self, things, frame.shape), np.tile(_USUAL, (_STARTS, 1))
-        (still,), _ = mixture.explain(moves[:1])
+        mixture = _Mixture(self, things, frame.shape)
+        (still,), _ = mixture.explain(_USUAL[None])
+        (score, warp), *others = self._search(mixture, frame.shape) or [(-np.inf, IDENTITY)]
+        if score < _LEAST_SCORE * self.score[0]:
+            return None
+        if score < still + _BEATS_STILL:
+            return IDENTITY
+        rivals = (each for each, other in others if distance(other, frame.shape, warp) > _APART)
+        return warp if score > max(rivals, default=-np.inf) + _BEATS_RIVAL else None
+
+    def _search(self, mixture: "_Mixture", shape: tuple[int, ...]) -> list[tuple[float, np.ndarray]]:
+        """Scores and warps, the best first."""
+        moves = np.tile(_USUAL, (_STARTS, 1))
         moves[:, 3] = np.linspace(-np.pi, np.pi, _STARTS, endpoint=False)
         for iteration in range(_ITERATIONS):
             scores, steps = mixture.explain(moves, blur=0.4 * 0.65**iteration)
@@ -106,14 +117,12 @@ class Layout:
             if iteration == _ITERATIONS // 3:
                 moves = moves[np.argsort(-scores)[: _STARTS // 2]]
         warps = [warp / warp[2, 2] for warp in np.linalg.inv(_backwards(moves))]
-        scores = scores - [self._trespass(things, warp) for warp in warps]
-        ranked = [each for each in np.argsort(-scores) if is_plausible(warps[each], frame.shape)]
-        if not ranked or scores[best := ranked[0]] < _LEAST_SCORE * self.score[0]:
-            return None
-        rivals = [scores[each] for each in ranked if distance(warps[each], frame.shape, warps[best]) > 0.1]
-        if scores[best] < still + _BEATS_STILL:
-            return IDENTITY
-        return warps[best] if scores[best] > max(rivals, default=-np.inf) + _BEATS_RIVAL else None
+        found = [
+            (float(score) - self._trespass(mixture.things, warp), warp)
+            for score, warp in zip(scores, warps, strict=True)
+            if is_plausible(warp, shape)
+        ]
+        return sorted(found, key=lambda each: -each[0])
 
     def _trespass(self, things: Things, warp: np.ndarray) -> float:
         """Counts against a warp that puts the floor where the recording shows the table."""

@@ -7,7 +7,15 @@ import cv2
 import numpy as np
 
 from vla_robust.cameras.alignment.view import View
-from vla_robust.cameras.alignment.warps import IDENTITY, distance, in_view, local_map, resized_to, warp_back
+from vla_robust.cameras.alignment.warps import (
+    IDENTITY,
+    distance,
+    in_pixels,
+    in_view,
+    local_map,
+    resized_to,
+    warp_back,
+)
 
 TOLERANCE = 0.01
 """A smaller move, as a share of the frame's longer side, is none."""
@@ -41,21 +49,25 @@ class Placement:
         """The frame in the recorded view. Only what the camera no longer sees comes from the recording."""
         if not self.moved:
             return frame
-        warped, seen = warp_back(frame, self.warp), in_view(self.warp, frame.shape)
-        backdrop, sample = resized_to(self.view.frame, frame.shape), np.s_[:: 1 + len(frame) // 24]
-        ratios = (warped[sample, sample] + 1.0) / (backdrop[sample, sample] + 1.0)
-        visible = ratios[seen[sample, sample] > 0]
+        # The fill gets the frame's light, or the seam would be an edge.
+        view, small = self.view.small[::4, ::4], frame[:: 1 + len(frame) // 32, :: 1 + len(frame) // 32]
+        ratios = (resized_to(warp_back(small, self.warp), view.shape) + 1.0) / (view + 1.0)
+        visible = ratios[in_view(self.warp, view.shape) > 0]
         light = np.median(visible, axis=0) if len(visible) else np.ones(3)
-        return cv2.copyTo(warped, seen, cv2.transform(backdrop, np.diag(light)))
+        fill = resized_to(cv2.transform(self.view.frame, np.diag(light)), frame.shape)
+        flags, size = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, frame.shape[1::-1]
+        return cv2.warpPerspective(
+            frame, in_pixels(self.warp, frame.shape), size, fill, flags, cv2.BORDER_TRANSPARENT
+        )
 
     def describe(self, shape: tuple[int, ...], tolerance: float = TOLERANCE) -> str:
         """Completes "The camera ...", for frames of this shape."""
         if self.lost:
             return "does not match the recording: it has moved far, or the scene has changed"
-        about = "roughly " * (self.basis == "rough")
-        size = f"{about}{self.distance * max(shape[:2]):.1f} px ({100 * self.distance:.1f}% of the picture)"
         if self.distance <= tolerance:
-            return f"is in place, within {size}"
+            return "is in place"
+        about = "roughly " * (self.basis == "rough")
+        size = f"{about}{self.distance * max(shape[:2]):.0f} px ({self.distance:.1%} of the picture)"
         return f"has moved by {size}: {', '.join(self.directions())}"
 
     def directions(self) -> list[str]:

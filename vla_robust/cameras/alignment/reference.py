@@ -1,24 +1,23 @@
 """What a recording shows of a fixed camera: its views, without the arm and whatever else moves."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from vla_robust.cameras.alignment.fit import is_textured, measure
+from vla_robust.cameras.alignment.grouping import MOST_EPISODES, assign, is_steady, shared_view
 from vla_robust.cameras.alignment.layout import Layout
 from vla_robust.cameras.alignment.placement import Placement
 from vla_robust.cameras.alignment.texture import FEATURE_SIDE, Texture
-from vla_robust.cameras.alignment.view import View
+from vla_robust.cameras.alignment.view import SHOWS, View
 from vla_robust.cameras.alignment.warps import shrunk
 
-FRAMES, MOST_EPISODES, MOST_VIEWS = 8, 40, 10
-"""It reads so many frames of so many episodes. A recording of several days may have several views."""
-SHOWS = 0.4
-"""The `View.share` from which a frame is taken to show a view in its place."""
-_STEADY, _GLIMPSED, _STRONG = 0.25, 0.12, 0.6
+FRAMES, MOST_VIEWS = 8, 10
+"""It reads so many frames of an episode. A recording of several days may have several views."""
+_GLIMPSED, _STRONG = 0.12, 0.6
 _SHARPNESS = (0.55, 2.0)
 """Relative to the recording's. A frame outside this range is blurred, fogged or mostly noise."""
 
@@ -44,25 +43,17 @@ class Reference:
     @classmethod
     def learn(cls, episodes: Sequence[np.ndarray]) -> Self | None:
         """From `sampled` episodes. None if the view keeps changing, as on an arm or a mobile base."""
-        seen = [[Texture(frame) for frame in episodes[n]] for n in spread(len(episodes), MOST_EPISODES)]
-        left = [each for each in seen if _is_steady(each)]
-        if 2 * len(left) <= len(seen):
+        chosen = [episodes[index] for index in spread(len(episodes), MOST_EPISODES)]
+        steady = [each for each in chosen if is_steady(each)]
+        if 2 * len(steady) <= len(chosen):
             return None
-        sharpness, groups = float(np.median([frame.sharpness for each in left for frame in each[:2]])), []
-        while left and len(groups) < MOST_VIEWS:
-            # What all the episodes share discounts the objects best, unless they differ in their view.
-            group = _showing(left, left) or _showing(left[:1], left) or left[:1]
-            groups.append(group)
-            left = [each for each in left if each not in group]
-        groups.sort(key=len, reverse=True)
-        views = [View.shared([frame for each in group for frame in each]) for group in groups]
-        if is_textured(views[0]):
-            return cls(views, sharpness)
-        return cls(
-            views,
-            sharpness,
-            Layout.learn([[f.frame for f in each[::2]] for each in groups[0]], views[0].frame),
+        sharpness = float(np.median([Texture(each[len(each) // 2]).sharpness for each in steady]))
+        groups = [group.episodes for group, _ in Counter(assign(steady)).most_common(MOST_VIEWS)]
+        views = [*map(shared_view, groups)]
+        layout = (
+            None if is_textured(views[0]) else Layout.learn([each[::2] for each in groups[0]], views[0].frame)
         )
+        return cls(views, sharpness, layout)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -125,19 +116,3 @@ def unpack(arrays: Mapping[str, np.ndarray]) -> dict[str, Reference]:
         name, _, part = key.rpartition(".")
         cameras.setdefault(name, {})[part] = array
     return {name: Reference.from_arrays(parts) for name, parts in cameras.items()}
-
-
-def _is_steady(episode: list[Texture]) -> bool:
-    shares = [View(before.frame).share(after) for before, after in pairwise(episode)]
-    return bool(np.median(shares or [View(episode[0].frame).share(episode[0])]) >= _STEADY)
-
-
-def _showing(sources: list[list[Texture]], episodes: list[list[Texture]]) -> list[list[Texture]]:
-    """The episodes that show the view which `sources` share."""
-    view = View.shared([frame for each in sources for frame in each])
-    least = np.min if is_textured(view) else np.mean
-    return [
-        each
-        for each in episodes
-        if np.median([least(view.shares(view.agrees(frame))) for frame in each]) >= SHOWS
-    ]

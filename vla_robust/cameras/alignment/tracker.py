@@ -7,9 +7,9 @@ import numpy as np
 
 from vla_robust.cameras.alignment.fit import is_textured, measure, refine
 from vla_robust.cameras.alignment.placement import Placement
-from vla_robust.cameras.alignment.reference import SHOWS, Reference
+from vla_robust.cameras.alignment.reference import Reference
 from vla_robust.cameras.alignment.texture import Texture
-from vla_robust.cameras.alignment.view import View
+from vla_robust.cameras.alignment.view import SHOWS, View
 
 _UNCHANGED, _LONGEST_WAIT = 0.25, 16
 
@@ -23,21 +23,24 @@ class Tracker:
 
     def __init__(self, reference: Reference) -> None:
         self.reference, self.placement = reference, Placement(reference.views[0])
+        self.judged = False
+        """Whether the last frame was clear enough to tell."""
         self._recent: list[Texture] = []
-        """The last two frames whose placement is known."""
+        """The last few frames whose placement is known."""
         self._known = self.placement
         self._wait, self._patience = 0, 1
 
     def update(self, frame: np.ndarray) -> Placement:
         """A frame that is not clear leaves the placement as it was."""
         seen, reference = View(frame), self.reference
-        self._wait -= 1
+        self._wait, self.judged = self._wait - 1, True
         if shown := reference.shown(seen):
             self._wait, self._patience = 0, 1
             return self._place(shown, seen)
         if self._recent and seen.share(self._recent[-1]) >= _UNCHANGED:
             return self._place(self._reviewed(seen), seen)
-        if not reference.is_clear(seen) or (self.placement.lost and self._wait > 0):
+        self.judged = reference.is_clear(seen)
+        if not self.judged or (self.placement.lost and self._wait > 0):
             return self.placement
         found = self._followed(seen) or reference.locate(seen)
         self._back_off()
@@ -47,20 +50,16 @@ class Tracker:
         return self._place(found, seen)
 
     def _place(self, placement: Placement, seen: Texture) -> Placement:
-        if self.reference.is_clear(seen):
-            self._recent = (
-                [*self._recent[-1:], seen]
-                if placement is self._known or not (placement.moved or self._known.moved)
-                else [seen]
-            )
+        stayed = placement is self._known or not (placement.moved or self._known.moved)
+        self._recent = [*self._recent[-3:], seen] if stayed else [seen]
         self.placement = self._known = placement
         return placement
 
     def _followed(self, seen: Texture) -> Placement | None:
         """The last placement with the move since then, which a textured view then corrects."""
-        if not self._recent:
+        if not (clear := [*filter(self.reference.is_clear, self._recent)][-2:]):
             return None
-        before, last, known = self._recent[0], self._recent[-1], self._known
+        before, last, known = clear[0], clear[-1], self._known
         moving = ~last.agrees(before) & (last.edges.sum(axis=0) > 0.01)
         weights = 1 - 0.95 * cv2.dilate(moving.astype(np.float32), np.ones((5, 5)))
         if not (fit := measure(View(last.frame, weights), seen)):

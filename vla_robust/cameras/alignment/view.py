@@ -1,6 +1,5 @@
 """A picture that later frames are compared with."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
@@ -8,7 +7,14 @@ import numpy as np
 
 from vla_robust.cameras.alignment.texture import Texture
 
+SHOWS = 0.4
+"""The `View.share` from which a frame is taken to show a view in its place."""
 _MOST_FRAMES = 64
+
+
+def median(frames: np.ndarray) -> np.ndarray:
+    """One of the values at each pixel, and never a blend of two."""
+    return np.sort(frames, axis=0, kind="stable")[len(frames) // 2].copy()
 
 
 class View(Texture):
@@ -19,11 +25,13 @@ class View(Texture):
         self.weights = np.ones(self.shape[:2], np.float32) if weights is None else weights
 
     @classmethod
-    def shared(cls, frames: Sequence[Texture]) -> Self:
+    def shared(cls, frames: np.ndarray) -> Self:
         """Their median, weighted by how many of them agree with it."""
         frames = frames[:: (len(frames) // _MOST_FRAMES) | 1]
-        median = Texture(np.median([each.frame for each in frames], axis=0).astype(np.uint8))
-        return cls(median.frame, np.mean([median.agrees(each) for each in frames], 0, np.float32) ** 2)
+        middle = Texture(median(frames))
+        return cls(
+            middle.frame, np.mean([middle.agrees(Texture(each)) for each in frames], 0, np.float32) ** 2
+        )
 
     @cached_property
     def evidence(self) -> np.ndarray:

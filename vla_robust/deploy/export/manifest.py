@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ConfigDict, PositiveInt, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, PositiveFloat, PositiveInt, TypeAdapter, ValidationError, with_config
 
 from vla_robust.core.files import read_json, write_json
 from vla_robust.deploy.export.parts import AGAIN, METHODS, POLICY
@@ -24,6 +24,7 @@ class Export:
     hold: the cameras without which the arm stops.
     learned_from: the digests of the recorded episodes that gave the limits and the cameras' profiles.
     parts: the digest of each file. Format 1 has neither these nor `learned_from`, and gives None.
+    max_camera_move: how far a fixed camera may be out of place. None never stops the arm for that.
     """
 
     robot: Robot
@@ -33,6 +34,7 @@ class Export:
     precision: Literal["stored", "fp32", "bf16"]
     learned_from: list[str] | None = None
     parts: dict[str, str] | None = None
+    max_camera_move: PositiveFloat | None = None
 
     def save(self, folder: Path) -> None:
         write_json(folder / EXPORT, {"format": FORMAT, **_STORED.dump_python(self)})

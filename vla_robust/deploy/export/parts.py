@@ -11,6 +11,7 @@ from vla_robust.errors import InputError
 
 POLICY, WEAK_POLICY, CODE = "policy", "weak_policy", "code"
 METHODS, CALIBRATION, PROFILES = "methods.yaml", "calibration.safetensors", "cameras.json"
+VIEWS = "views.safetensors"
 AGAIN = "Copy the whole folder again, or export again."
 
 _PARTS = {
@@ -20,6 +21,7 @@ _PARTS = {
     METHODS: "the methods",
     CALIBRATION: "the calibration",
     PROFILES: "the cameras' profiles",
+    VIEWS: "the fixed cameras' views",
 }
 _LOADABLE = (".safetensors", ".json", ".py", ".yaml")
 

@@ -11,6 +11,8 @@ from vla_robust.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+_MOST_VIEWS = 4
+"""A camera with more views in the recording never had one place, so a move is only reported."""
 _ADVICE = "`python -m vla_robust.align` helps you to put it back."
 
 
@@ -24,7 +26,9 @@ class PlacementWatch:
         limit: the largest move that may go uncorrected, as a share of the frame. None never stops the arm.
     """
 
-    def __init__(self, references: Mapping[str, Reference], methods: Sequence[Method], limit: float | None) -> None:
+    def __init__(
+        self, references: Mapping[str, Reference], methods: Sequence[Method], limit: float | None
+    ) -> None:
         self._realign = next((method for method in methods if isinstance(method, Realign)), None)
         self._trackers = {} if self._realign else {name: Tracker(each) for name, each in references.items()}
         self._limit = limit
@@ -35,7 +39,7 @@ class PlacementWatch:
             moves = [
                 f"The {name} camera {placement.describe(frames[name].shape)}."
                 for name, tracker in self._trackers.items()
-                if self._stops(placement := tracker.placement)
+                if self._stops(name, placement := tracker.placement)
             ]
             raise InputError(
                 f"{' '.join(moves)} {_ADVICE} If it cannot go back, export with methods=realign, or with "
@@ -52,13 +56,15 @@ class PlacementWatch:
                 # An error, since LeRobot's interactive mode shows nothing less.
                 logger.error("The %s camera %s. %s", name, placement.describe(frames[name].shape), _ADVICE)
             self._reported[name] = status
-        wrong = " and the ".join(name for name, placement in placements.items() if self._stops(placement))
+        wrong = " and the ".join(
+            name for name, placement in placements.items() if self._stops(name, placement)
+        )
         cause = "is out of place, and no warp is sure" if self._realign else "has moved"
         return f"the {wrong} camera {cause}" if wrong else None
 
-    def _stops(self, placement: Placement) -> bool:
+    def _stops(self, name: str, placement: Placement) -> bool:
         if self._limit is None:
             return False
         if self._realign:
             return placement.basis != "matched"
-        return placement.distance > self._limit
+        return placement.distance > self._limit and len(self._trackers[name].reference.views) <= _MOST_VIEWS

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from vla_robust.cameras.alignment import Reference
 from vla_robust.cameras.health import CameraProfile
 from vla_robust.control import Controller, Method
 from vla_robust.control.hooks import is_alarm
 from vla_robust.core.observation import Frames, Observation
+from vla_robust.core.rig import MAX_CAMERA_MOVE
 from vla_robust.deploy.guards.holds import Holds
+from vla_robust.deploy.guards.placement import PlacementWatch
 from vla_robust.deploy.guards.readings import ReadingCheck
 from vla_robust.deploy.guards.watchdog import CameraWatchdog
 from vla_robust.deploy.robot import Robot
@@ -42,10 +45,14 @@ class _Guard(Method):
         self.stopped: str | None = None
         """Why the rest of this chunk is not executed."""
         self.pace = 1.0
+        self.placements = PlacementWatch({}, (), None)
+        self.misplaced: str | None = None
+        """What the last replan found wrong with where the cameras stand."""
 
     def on_frames(self, controller: Controller, observation: Observation) -> None:
-        self.stopped = self.blocked
-        controller.holding = controller.holding or bool(self.blocked)
+        self.misplaced = self.placements.problem(observation.frames)
+        self.stopped = self.blocked or self.misplaced
+        controller.holding = controller.holding or bool(self.stopped)
 
     def on_action(self, controller: Controller, action: np.ndarray) -> np.ndarray:
         action = np.asarray(action, np.float32).reshape(len(self.robot.action_names))
@@ -72,6 +79,7 @@ class SafeController:
     Args:
         hold: the cameras without which the arm stops.
         profiles: what the recording showed of each camera.
+        references, max_camera_move: as for `PlacementWatch`.
         options: the Controller's.
     """
 
@@ -83,6 +91,8 @@ class SafeController:
         robot: Robot,
         hold: Collection[str],
         profiles: Mapping[str, CameraProfile] | None = None,
+        references: Mapping[str, Reference] | None = None,
+        max_camera_move: float | None = MAX_CAMERA_MOVE,
         **options: Any,
     ) -> None:
         self.robot, self._guard = robot, _Guard(robot)
@@ -91,6 +101,7 @@ class SafeController:
         )
         steps = robot.limits.step if robot.limits else None
         self._new_watch = partial(CameraWatchdog, policy, hold, robot.fps, profiles, robot.actuation, steps)
+        self._new_placements = partial(PlacementWatch, references or {}, methods, max_camera_move)
         self.holding: str | None = None
         """Why the last action was a hold."""
         self.paused = False
@@ -137,6 +148,7 @@ class SafeController:
         guard = self._guard
         if afresh:
             self._watch = self._new_watch()
+            guard.placements, guard.misplaced = self._new_placements(), None
             self._holds = Holds(self.robot.fps, self.controller.policy.history, not self.robot.simulated)
             self._readings: ReadingCheck | None = None
             self.has_moved = self._late = False
@@ -213,6 +225,7 @@ class SafeController:
                 raise InputError("The instruction is empty. Give --task, worded as in the policy's training.")
             with self.controller.computing():
                 self._watch.check_start(observation)
+            self._guard.placements.check_start(observation.frames)
         self._guard.state, self._after_break = state.copy(), False
 
     def _examine(self, observation: Observation) -> tuple[Observation, str | None, str | None]:
@@ -244,7 +257,7 @@ class SafeController:
         if not outage:
             with controller.computing():
                 seen = self._watch.fault(observation, guard.sent)
-            fault, controller.dead_cameras = fault or seen, self._watch.dead
+            fault, controller.dead_cameras = fault or seen or guard.misplaced, self._watch.dead
         guard.blocked, guard.pace = self._holds.step(fault, grave=bool(wrong)), self._holds.pace
         if guard.blocked:
             guard.stopped = guard.blocked

@@ -2,7 +2,7 @@
 
 config.json, policy_*processor.json     what LeRobot reads
 export.json                             the format, the robot, the settings, and a digest of each file below
-cameras.json                            what the recording showed of each camera
+cameras.json, views.safetensors         what the recording showed of each camera
 methods.yaml, code/                     the stack, and the source of the user's own methods
 calibration.safetensors, weak_policy/   if the methods need them
 policy/                                 the policy, as a plain LeRobot folder
@@ -15,7 +15,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
+from safetensors.numpy import load_file, save
 
+from vla_robust.cameras.alignment.reference import Reference, pack, unpack
 from vla_robust.cameras.health import CameraProfile
 from vla_robust.control import Calibration
 from vla_robust.control.assembly import Assembly, load_for_run
@@ -62,6 +64,7 @@ def write_export(
     calibration: Calibration | None,
     weak_policy: Policy | None,
     profiles: Mapping[str, CameraProfile],
+    references: Mapping[str, Reference],
 ) -> None:
     export_policy(policy, folder / parts.POLICY)
     if weak_policy:
@@ -75,6 +78,8 @@ def write_export(
     after.save_pretrained(folder, config_filename=POSTPROCESSOR)
     if profiles:
         (folder / parts.PROFILES).write_bytes(_PROFILES.dump_json(dict(profiles)))
+    if references:
+        (folder / parts.VIEWS).write_bytes(save(pack(references)))
     if calibration:
         calibration.save(folder / parts.CALIBRATION)
         shutil.copymode(folder / CONFIG, folder / parts.CALIBRATION)
@@ -104,7 +109,9 @@ def load_safe_controller(folder: Path, device: str = "cpu", trust_code: bool = F
     if calibration:
         check_calibration(calibration, robot)
     weak = folder / parts.WEAK_POLICY if (folder / parts.WEAK_POLICY).exists() else None
+    references = unpack(load_file(folder / parts.VIEWS)) if (folder / parts.VIEWS).exists() else None
     guards = {"robot": robot, "hold": export.hold, "profiles": profiles}
+    guards |= {"references": references, "max_camera_move": export.max_camera_move}
     return assembly.build(SafeController, export.executed_steps, methods, calibration, weak, **guards)
 
 

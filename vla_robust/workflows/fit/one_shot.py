@@ -14,6 +14,7 @@ from vla_robust.arithmetic import merge_policies
 from vla_robust.arithmetic.agreement import relate
 from vla_robust.arithmetic.checkpoints import Checkpoint
 from vla_robust.arithmetic.output import check_output
+from vla_robust.cameras.alignment.overlay import draw_views
 from vla_robust.core.observation import Frames
 from vla_robust.core.ranks import find_ranks
 from vla_robust.data.copy_episodes import copy_episodes
@@ -35,7 +36,6 @@ from vla_robust.workflows.fit.stages import (
     fit_manifest,
     release_memory,
 )
-from vla_robust.workflows.fit.views import draw_views
 from vla_robust.workflows.merge import describe_merge
 from vla_robust.workflows.output import Output
 from vla_robust.workflows.tracking import tracking

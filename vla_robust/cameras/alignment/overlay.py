@@ -22,18 +22,35 @@ def overlay(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 def draw_views(pairs: Mapping[str, Sequence[Frames]], file: Path) -> Path:
     """A row for each camera of each labelled pair of source and target frames."""
-    rows = []
-    for label, (source, target) in pairs.items():
-        for camera, before in source.items():
-            panels = {
-                f"{camera} camera, {label}: source": before,
-                "target": target[camera],
-                "overlaid: grey where they agree": overlay(before, target[camera]),
-            }
-            height = round(_PANEL_WIDTH * before.shape[0] / before.shape[1])
-            rows.append(np.hstack([_panel(frame, caption, height) for caption, frame in panels.items()]))
+    rows = [
+        {
+            f"{camera} camera, {label}: source": before,
+            "target": target[camera],
+            "overlaid: grey where they agree": overlay(before, target[camera]),
+        }
+        for label, (source, target) in pairs.items()
+        for camera, before in source.items()
+    ]
+    return save_picture([*map(panels, rows)], file)
+
+
+def panels(pictures: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Side by side under their captions, in the first one's proportions."""
+    height, width = next(iter(pictures.values())).shape[:2]
+    return np.hstack(
+        [_panel(each, caption, round(_PANEL_WIDTH * height / width)) for caption, each in pictures.items()]
+    )
+
+
+def headed(heading: str, colour: str, row: np.ndarray) -> np.ndarray:
+    banner = Image.new("RGB", (row.shape[1], 36), colour)
+    ImageDraw.Draw(banner).text((6, 7), heading, fill="white", font_size=18)
+    return np.vstack([banner, row])
+
+
+def save_picture(rows: Sequence[np.ndarray], file: Path) -> Path:
     with atomic_file(file) as draft:
-        Image.fromarray(np.vstack(rows)).save(draft, "png")
+        Image.fromarray(np.vstack(rows)).save(draft, "png", compress_level=1)
     return file
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 from PIL import Image
 
-from vla_robust.workflows.fit.views import draw_views, overlay
+from vla_robust.cameras.alignment.overlay import draw_views, overlay
 
 
 def test_the_overlay_is_grey_but_where_something_moved():

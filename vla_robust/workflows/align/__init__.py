@@ -1,0 +1,1 @@
+"""`align`: how far each camera has moved since a recording, and which way back."""
