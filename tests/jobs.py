@@ -92,3 +92,4 @@ def shard_every_layer(rank):
 
 def allow_tiny_pi05(rank):
     shrink_pi05()
+    shrink_pi05("pi0")

@@ -185,7 +185,7 @@ def test_every_family_resumes_on_two_ranks_as_one_process_trains(saved, tmp_path
     given = [*more, f"policy={start}", f"data={saved['image']}", *SHORT, "trainer.max_steps=2"]
     run_command("fit", *given, accumulating(2), "output=one", cwd=tmp_path)
     job = partial(run_job, "fit", *given, f"trainer.strategy={strategy}", "output=two", cwd=tmp_path)
-    prepare = [shard_every_layer, *[allow_tiny_pi05] * (family == "pi05")]
+    prepare = [shard_every_layer, *[allow_tiny_pi05] * family.startswith("pi0")]
     job(prepare=[*prepare, partial(send_signals, [signal.SIGTERM], 1, [0])], status=143)
     job(prepare=prepare)
     assert distance(tmp_path / "two/policy", tmp_path / "one/policy", start) < 1e-2

@@ -239,8 +239,8 @@ class Processing(nn.Module):
 
     def _padding(self, key: str) -> int:
         """How many entries the steps before the normaliser add to `key`."""
-        feature, declared = self._normaliser.features.get(key), declared_width(self.config, key)
-        return feature.shape[0] - declared if self.own_steps and feature and declared else 0
+        feature = self._normaliser.features.get(key) if self.own_steps else None
+        return feature.shape[0] - (declared_width(self.config, key) or feature.shape[0]) if feature else 0
 
     def _to_robot(self, chunk: Tensor, state: Tensor | None) -> Tensor:
         return self.postprocess(chunk, state)
