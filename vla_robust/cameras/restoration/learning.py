@@ -22,9 +22,10 @@ HELD_OUT = 5
 """One episode in this many sets the thresholds, and is not trained on."""
 MOST_JUDGED, EXAMINED, AT_ONCE = 400, 32, 8
 QUANTILE, MARGIN = 0.99, 1.0
-"""A threshold is this far above that quantile of the clean frames' log odds, and never under even odds."""
-TOLERANCE = 2.0
-"""A shipped restorer suits a rig if it gains within this many dB of what it gains in its own scene."""
+"""A threshold is this far above that quantile of the clean frames' log odds, or above even odds."""
+TOLERANCE, HIGHEST_THRESHOLD = 2.0, 3.0
+"""A shipped restorer suits a rig if it gains within this many dB of what it gains in its own scene, and
+needs no higher threshold than that."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,10 @@ class Shipped:
         return RestorerNetwork.of(load_file(self.path)).to(device)
 
 
-SHIPPED: tuple[Shipped, ...] = ()
+SHIPPED = (
+    Shipped("tabletop", 64, 7.8, "#857b05e6c96d3073"),
+    Shipped("libero_object", 256, 5.8, "#62bf393d06203321"),
+)
 """The smallest frames first."""
 
 
@@ -102,18 +106,18 @@ def gain(network: RestorerNetwork, frames: Tensor) -> float:
 def _threshold(network: RestorerNetwork, frames: Tensor) -> float:
     parts, device = frames[evenly(len(frames), MOST_JUDGED)].split(AT_ONCE), network.judge.weight.device
     scores = torch.cat([network.read(as_batch(part.to(device))).score for part in parts])
-    return max(0.0, round(float(scores.quantile(QUANTILE, interpolation="higher")) + MARGIN, 2))
+    return round(max(0.0, float(scores.quantile(QUANTILE, interpolation="higher"))) + MARGIN, 2)
 
 
-def _nearest(frames: Mapping[str, Tensor]) -> Shipped | None:
+def _nearest(frames: Mapping[str, Tensor]) -> Shipped:
     """The smallest that is as large as these frames, since a smaller one never learned their detail."""
     longest = max(max(each.shape[1:3]) for each in frames.values())
-    return next((each for each in SHIPPED if each.side >= longest), SHIPPED[-1] if SHIPPED else None)
+    return next((each for each in SHIPPED if each.side >= longest), SHIPPED[-1])
 
 
 def _suits(shipped: Shipped, network: RestorerNetwork, frames: Mapping[str, Tensor]) -> bool:
     if any(own.shape[1:3] != (shipped.side, shipped.side) for own in frames.values()):
         return False
-    if any(_threshold(network, own) > 2 * MARGIN for own in frames.values()):
+    if any(_threshold(network, own) > HIGHEST_THRESHOLD for own in frames.values()):
         return False
     return min(gain(network, own) for own in frames.values()) >= shipped.gain - TOLERANCE
