@@ -25,12 +25,15 @@ class RemotePolicy(Policy):
 
     def __init__(self, info: ServerInfo) -> None:
         model: Any = nn.Module()
+        state, action = SimpleNamespace(shape=(info.state_dim,)), SimpleNamespace(shape=(info.action_dim,))
         model.config = SimpleNamespace(
             type=info.family,
             chunk_size=info.chunk_size,
             image_features=[*info.cameras.values()],
-            robot_state_feature=SimpleNamespace(shape=(info.state_dim,)),
-            action_feature=SimpleNamespace(shape=(info.action_dim,)),
+            input_features={STATE: state},
+            output_features={ACTION: action},
+            robot_state_feature=state,
+            action_feature=action,
         )
         # A calibration knows its policy by the weights.
         model.identity = nn.Parameter(torch.tensor([*bytes.fromhex(info.hash)]).float(), requires_grad=False)
