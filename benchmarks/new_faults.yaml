@@ -1,0 +1,8 @@
+- {label: lost_packets, function: benchmarks.new_faults:lost_packets}
+- {label: droplets, function: benchmarks.new_faults:droplets}
+- {label: cracked_lens, function: benchmarks.new_faults:cracked_lens}
+- {label: dropped_bytes, function: benchmarks.new_faults:dropped_bytes}
+- {label: heavy_jpeg, function: benchmarks.new_faults:heavy_jpeg}
+- {label: raw_mosaic, function: benchmarks.new_faults:raw_mosaic}
+- {label: blooming, function: benchmarks.new_faults:blooming}
+- {label: reflection, function: benchmarks.new_faults:reflection}
