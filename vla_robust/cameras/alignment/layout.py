@@ -27,7 +27,7 @@ _STRANGE = np.log(0.1 / 4)
 """The log density of a thing that the recording does not explain."""
 _SMALLEST_FLAT = 0.2
 _BEATS_STILL, _BEATS_RIVAL, _LEAST_SCORE = 10.0, 2.0, 0.35
-_TRESPASS, _APART = 200, 0.1
+_TRESPASS, _MISSING, _APART, _LEAST_SPREAD = 200, 12, 0.1, 0.02
 _HALF_TURN = np.arange(8) * np.pi / 8
 _HARMONICS = (
     np.stack([np.full(8, 0.5), *(wave(n * _HALF_TURN) for n in (2, 4) for wave in (np.cos, np.sin))]).T / 4
@@ -125,11 +125,17 @@ class Layout:
         return sorted(found, key=lambda each: -each[0])
 
     def _trespass(self, things: Things, warp: np.ndarray) -> float:
-        """Counts against a warp that puts the floor where the recording shows the table."""
-        back = to_pixels(self.extent.shape) @ np.linalg.inv(warp)
-        places = carry(back, things.beyond).round().astype(int)[:, ::-1]
-        places = places[((places >= 0) & (places < self.extent.shape)).all(axis=1)]
-        return _TRESPASS * self.extent[*places.T].sum() / self.extent.size
+        """Counts against a warp that puts the floor on the table, or bare table where something always is."""
+        floor = _look_up(self.extent, carry(np.linalg.inv(warp), things.beyond))
+        fixed = (self.flat == 0) & (self.spreads.trace(axis1=1, axis2=2) < 3 * _LEAST_SPREAD**2)
+        missing = _look_up(things.bare, carry(warp, self.features[fixed, :2]))
+        return _TRESPASS * floor / self.extent.size + _MISSING * missing / max(fixed.sum(), 1)
+
+
+def _look_up(mask: np.ndarray, points: np.ndarray) -> int:
+    """How many of the points lie in the mask."""
+    places = carry(to_pixels(mask.shape), points).round().astype(int)[:, ::-1]
+    return int(mask[*places[((places >= 0) & (places < mask.shape)).all(axis=1)].T].sum())
 
 
 class _Mixture:
@@ -229,4 +235,4 @@ def _spread(own: np.ndarray, others: np.ndarray, owners: np.ndarray) -> np.ndarr
     order = np.argsort(unlike)
     nearest = order[np.sort(np.unique(owners[order], return_index=True)[1])]
     chosen = gaps[nearest[: max(3, len(nearest) // 3)], :2]
-    return chosen.T @ chosen / len(chosen) + 0.02**2 * np.eye(2) if len(chosen) else np.eye(2)
+    return chosen.T @ chosen / len(chosen) + _LEAST_SPREAD**2 * np.eye(2) if len(chosen) else np.eye(2)

@@ -26,6 +26,7 @@ class Things:
         feet, widths: where it would stand if it were upright, and its width there.
         whole: whether it is clear of the frame's edge.
         beyond: points of what is too large to be a thing, such as the floor. It has rows of its own.
+        bare: a map of where there is nothing but table, for some pixels around.
     """
 
     colours: np.ndarray
@@ -34,6 +35,7 @@ class Things:
     widths: np.ndarray
     whole: np.ndarray
     beyond: np.ndarray
+    bare: np.ndarray
 
 
 def table_colour(frame: np.ndarray) -> np.ndarray | None:
@@ -59,12 +61,23 @@ def find_things(frame: np.ndarray, table: np.ndarray) -> Things | None:
     for colour in np.unique(colours[pure]):
         count, labels = cv2.connectedComponents((colours == colour).astype(np.uint8))
         found += [(colour, labels == label) for label in range(1, count)]
-    sized = [each for each in found if 3 <= each[1].sum() <= _LARGEST * pure.size]
-    sized = sorted(sized, key=lambda each: -each[1].sum())[:_MOST_THINGS]
-    rows = [(colour, *_measured(image - table, core, pure)) for colour, core in sized]
-    large = [np.argwhere(core)[:, ::-1] for _, core in found if core.sum() > _LARGEST * pure.size]
+    plain = (contrast < _DIFFERENT).astype(np.uint8)
+    # What touches no table, such as the hand against a wall, has no place on it.
+    beside = cv2.dilate(plain, np.ones((5, 5))) > 0
+    large = [np.argwhere(core)[:, ::-1] for _, core in found if _is_surroundings(core)]
+    small = [
+        (colour, core)
+        for colour, core in sorted(found, key=lambda each: -each[1].sum())
+        if core.sum() >= 3 and beside[core].mean() > 0.15 and not _is_surroundings(core)
+    ]
+    rows = [(colour, *_measured(image - table, core, pure)) for colour, core in small[:_MOST_THINGS]]
     beyond = carry(np.linalg.inv(to_pixels(pure.shape)), np.concatenate([np.zeros((0, 2)), *large]))
-    return Things(*map(np.array, zip(*rows, strict=True)), beyond=beyond) if rows else None
+    bare = cv2.erode(plain, np.ones((7, 7))) > 0
+    return Things(*map(np.array, zip(*rows, strict=True)), beyond, bare) if rows else None
+
+
+def _is_surroundings(core: np.ndarray) -> bool:
+    return bool(core.mean() > _LARGEST or core[[0, 0, -1, -1], [0, -1, 0, -1]].any())
 
 
 def _colours(image: np.ndarray, table: np.ndarray) -> np.ndarray:
