@@ -35,11 +35,10 @@ REMEDIED = [
     "fog:5",
     "lights_off:5",
     "camera_cover:5",
-    "sensor_noise:40",
 ]
 DEAD = ["blackout_each", "freeze_each"]
 MILDER = ["gaussian_blur:2", "fog:2", "lights_off:2", "sensor_noise:10", "delay_each:2"]
-FAULTS = [*REMEDIED, "zoom_blur:10", *MILDER, "delay_each:8", *DEAD]
+FAULTS = [*REMEDIED, "zoom_blur:10", "sensor_noise:40", *MILDER, "delay_each:8", *DEAD]
 ENSEMBLES = ["mean_ensemble", "median_ensemble", "medoid_ensemble"]
 ENSEMBLE_STRIDE, BURSTS, PGD = 2, (2, 3), "pgd:10"
 RECIPES, REMEDIES = ("finetune", "blackout"), ("anchor", "restore")
@@ -63,7 +62,7 @@ ON_THE_TABLETOP = Subject(
 )
 SUBJECTS = {
     "diffusion": Subject(
-        PushTConfig(), ("gaussian_blur:1", "zoom_blur:1", "camera_cover:2", "turn:1"), "blackout_scene", 7
+        PushTConfig(), ("motion_blur:3", "zoom_blur:5", "glass_blur:1", "turn:1"), "blackout_scene", 7
     ),
     "act": ON_THE_TABLETOP,
     "tabletop": ON_THE_TABLETOP,
@@ -99,9 +98,11 @@ def run_part(part: str, arguments: argparse.Namespace) -> None:
     }[experiment]
     if experiment in ("blank", "pgd"):
         settings["executed_steps"] = ENSEMBLE_STRIDE
-    settings |= {key: getattr(arguments, key) for key in ("episodes", "device", "batch", "workers")}
+    settings |= {
+        key: getattr(arguments, key) for key in ("episodes", "device", "batch", "workers", "simulators")
+    }
     policies = fine_tuned(name, policy, arguments) if experiment == "blackout" else policy
-    run_benchmark(policies, subject.env, output=arguments.runs / part, simulators=0, clips=0, **settings)
+    run_benchmark(policies, subject.env, output=arguments.runs / part, clips=0, **settings)
 
 
 def read_cells(runs: Path, name: str, *experiments: str) -> Cells:
@@ -168,9 +169,10 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--batch", type=int, default=8, help="episodes in one call of the policy")
     parser.add_argument("--workers", type=int, default=0)
+    parser.add_argument("--simulators", type=int, default=0)
     parser.add_argument("--episodes", type=int, default=100)
-    parser.add_argument("--steps", type=int, default=1000, help="of blackout training and of its control")
-    parser.add_argument("--demonstrations", type=int, default=200, help="for that training")
+    parser.add_argument("--steps", type=int, default=600, help="of blackout training and of its control")
+    parser.add_argument("--demonstrations", type=int, default=120, help="for that training")
     arguments = parser.parse_args()
     arguments.runs = arguments.runs or arguments.folder / "runs"
     for part in arguments.parts:

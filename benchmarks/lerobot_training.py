@@ -22,7 +22,8 @@ from pathlib import Path
 class Subject:
     env: tuple[str, ...]
     episodes: int
-    push_rate: float
+    recording: str
+    """The other settings of `collect`."""
     steps: int
     batch: int
     rate: float
@@ -36,7 +37,7 @@ SUBJECTS = {
     "diffusion": Subject(
         env=("env=pusht",),
         episodes=1000,
-        push_rate=0.05,
+        recording="push_rate=0.05",
         steps=8000,
         batch=160,
         rate=1e-3,
@@ -44,14 +45,15 @@ SUBJECTS = {
         "noise_scheduler_type=DDIM num_train_timesteps=5 prediction_type=sample "
         "spatial_softmax_num_keypoints=64 drop_n_last_frames=0 do_mask_loss_for_padding=true",
     ),
-    # The expert has one style, so ACT's variational encoder would have nothing to learn.
+    # The expert has one style, so ACT's variational encoder would have nothing to learn. Without the extra
+    # steps, the release is only the last frame of each episode, and ACT never lets go of the cube.
     "act": Subject(
         env=("env=tabletop", "env.tasks=[red_on_tray]"),
-        episodes=600,
-        push_rate=0.04,
-        steps=10000,
+        episodes=300,
+        recording="extra_steps=12",
+        steps=2500,
         batch=96,
-        rate=3e-4,
+        rate=4e-4,
         model="chunk_size=16 n_action_steps=4 dim_model=128 n_heads=4 dim_feedforward=512 n_encoder_layers=2 "
         "pre_norm=true use_vae=false dropout=0",
     ),
@@ -67,7 +69,7 @@ def run(*command: object, seconds: float | None = None) -> None:
 
 def collect(name: str, folder: Path, workers: int, episodes: int | None = None, seed: int = 0) -> Path:
     subject, data = SUBJECTS[name], folder / f"{name}_data"
-    settings = f"episodes={episodes or subject.episodes} push_rate={subject.push_rate} seed={seed}"
+    settings = f"episodes={episodes or subject.episodes} {subject.recording} seed={seed}"
     run("vla_robust.collect", *subject.env, *settings.split(), f"workers={workers}", f"output={data}")
     return data
 

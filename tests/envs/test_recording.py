@@ -99,3 +99,10 @@ def test_demonstrations_are_rendered_on_a_gpu_that_the_process_may_use(tmp_path,
     monkeypatch.setattr(TabletopConfig, "build", build)
     with pytest.raises(LookupError, match="EGL device 3"):
         record(ENV, THREE, tmp_path)
+
+
+def test_extra_steps_show_the_release_for_longer_and_change_nothing_before_it(folder, tmp_path):
+    longer = record(ENV, Recording(episodes=1, extra_steps=5), tmp_path / "longer")
+    plain, more = (pq.read_table(each / "data/chunk-000/file-000.parquet") for each in (folder, longer))
+    assert more.slice(0, len(plain)).equals(plain)
+    assert [action[3] for action in more["action"].to_pylist()[len(plain) :]] == [-1] * 5

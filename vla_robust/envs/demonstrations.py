@@ -20,12 +20,19 @@ PUSH_SIZE, JOINT_PUSH_SIZE = 0.25, 0.015
 
 
 def demonstrate(
-    env: Env, task: Task, episode: int, seed: int, push_rate: float, shift: SceneShift = NO_SHIFT
+    env: Env,
+    task: Task,
+    episode: int,
+    seed: int,
+    push_rate: float,
+    shift: SceneShift = NO_SHIFT,
+    extra_steps: int = 0,
 ) -> Demonstration:
     """A successful episode from a random placement, which is none of the numbered initial states.
 
     Now and then a random push is added to the executed action, but not to the recorded one. The data then
-    shows how to come back from the errors that a learned policy makes.
+    shows how to come back from the errors that a learned policy makes. The expert goes on for
+    `extra_steps` after its success, unless the simulator ends the episode.
     """
     for attempt in range(ATTEMPTS):
         key = ("demonstration", seed, task.name, episode, attempt)
@@ -36,6 +43,10 @@ def demonstrate(
             steps.append((observation, action))
             observation = env.step(action + push, shift=shift)
             if env.success:
+                last = len(steps) + extra_steps
+                while len(steps) < last and not env.ended:
+                    steps.append((observation, expert()))
+                    observation = env.step(steps[-1][1], shift=shift)
                 return steps
             if env.ended:
                 break

@@ -51,6 +51,7 @@ class Recording:
         push_rate: the chance, at each step, that a random push begins.
         stored_size: shrink frames to this many pixels a side; None keeps the environment's size.
         orbit: two episodes in three get a view of their own, up to this many degrees around the scene.
+        extra_steps: how long the expert goes on after its success.
     """
 
     episodes: int = 250
@@ -58,12 +59,14 @@ class Recording:
     push_rate: float = 0.04
     stored_size: int | None = None
     orbit: float = 0.0
+    extra_steps: int = 0
 
     def __post_init__(self) -> None:
         check_range("episodes", self.episodes, 1, MOST_EPISODES)
         check_range("push_rate", self.push_rate, 0, 1)
         check_range("stored_size", self.stored_size, 16)
         check_range("orbit", self.orbit, 0, 180)
+        check_range("extra_steps", self.extra_steps, 0, 1000)
 
 
 def record(
@@ -178,7 +181,9 @@ def _columns(spec: EnvSpec, recording: Recording, shift: SceneShift, simulator: 
     """Of the dataset's episode `index`, without those that depend on the episodes before it."""
     episode, task = divmod(index, len(spec.tasks))
     view = _own_view(spec, recording, index, shift)
-    steps = demonstrate(simulator, spec.tasks[task], episode, recording.seed, recording.push_rate, view)
+    steps = demonstrate(
+        simulator, spec.tasks[task], episode, recording.seed, recording.push_rate, view, recording.extra_steps
+    )
     return {
         key: [{"bytes": _png(seen.frames[name], recording.stored_size), "path": None} for seen, _ in steps]
         for name, key in spec.cameras.items()
