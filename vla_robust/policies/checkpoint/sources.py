@@ -37,7 +37,7 @@ def find_policy(source: str | Path | None) -> Path:
         return shipped[source]
     if is_server(source):
         raise InputError(
-            f"The policy {source} is a server, which only `evaluate` and `calibrate` can use, and only in a "
+            f"The policy {source} is a server, which only `evaluate` can use, and `calibrate` in a "
             "simulator. Here, give a saved policy."
         )
 

@@ -184,7 +184,7 @@ def test_methods_on_frames_and_chunks_work_in_front_of_a_server(evaluate, tmp_pa
         (tmp_path / "toy.yaml").write_text(
             f"address: {address}\nprotocol: openpi\nstatistics: norm_stats.json"
         )
-        methods = "methods=[frozen,anchor,hold,mean_ensemble]"
+        methods = "methods=[frozen,anchor+realign,hold,mean_ensemble]"
         done = evaluate("toy.yaml", methods, "episodes=1", "faults=[blackout_scene]", file=None)
     rows = {row["method"]: row for row in read_rows(tmp_path / "run")}
     assert len(rows) == 4 and rows["hold"]["motion"]["episode"] < rows["frozen"]["motion"]["episode"]
@@ -206,6 +206,18 @@ def test_a_calibration_of_a_server_that_samples_serves_that_model_alone(evaluate
         assert len(read_rows(tmp_path / "run")) == 2
         model["gain"] = 0.5
         assert "made for other weights" in run(output="other", status=2).stderr
+
+
+@pytest.mark.slow
+def test_on_a_recording_the_noise_of_a_server_is_measured(tmp_path):
+    rng = np.random.default_rng(0)
+    run_command("collect", "episodes=2", "output=data", cwd=tmp_path)
+    with openpi_server(lambda _: {"actions": rng.normal(0, 0.1, (8, 4))}) as address:
+        given = f"policy={address}", "data=data", "episodes=1", "faults=[clean,fog]"
+        run_command("evaluate", *given, "output=run", cwd=tmp_path)
+    (policy,) = json.loads((tmp_path / "run/summary.json").read_text())["policies"]
+    fog = read_rows(tmp_path / "run")[1]
+    assert policy["sampling_spread"] == pytest.approx(fog["action_shift"], rel=0.3)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,6 @@ SMALLEST_DEVIATION = 1e-6
 class RemotePolicy(Policy):
     """It connects when first asked and after a failure, and checks each time that the model is the same."""
 
-    stochastic = False
     batchable = False
 
     def __init__(self, info: ServerInfo) -> None:
@@ -40,6 +39,8 @@ class RemotePolicy(Policy):
         super().__init__(model, SimpleNamespace(steps=[]), SimpleNamespace(steps=[]), info.contract)
         self.info, self._starting = info, True
         self._connection: Connection | None = None
+        # A replay then measures how far its own noise moves a chunk, beside how far a fault does.
+        self.stochastic = not info.record()["repeats"]  # type: ignore[misc]
 
     @property
     def stateful(self) -> bool:
