@@ -21,8 +21,9 @@ import torch
 
 from vla_robust import run_benchmark, run_fit
 from vla_robust.arithmetic import MergeReport, merge_policies, retain_policy
+from vla_robust.cameras.alignment import Reference, Tracker
 from vla_robust.core.files import read_json, write_json
-from vla_robust.core.observation import ROLES
+from vla_robust.core.observation import ROLES, SCENE
 from vla_robust.core.scene import NO_SHIFT
 from vla_robust.core.seeding import keyed_rng, keyed_seed
 from vla_robust.envs.base import Env
@@ -56,9 +57,16 @@ Outcomes = dict[tuple[str, str, str, int], bool]
 """Success by shift, demonstrated task, evaluated task and initial state."""
 
 
-def fit(recipe: str, output: Path, arm: str = "standard", data: Path | None = None, **one_shot: str) -> Path:
+def fit(
+    recipe: str,
+    output: Path,
+    arm: str = "standard",
+    data: Path | None = None,
+    base: Path | None = None,
+    **one_shot: object,
+) -> Path:
     return run_fit(
-        recipe, None, data, env=TabletopConfig(arm=arm), output=output, one_shot=one_shot, evaluate=False
+        recipe, base, data, env=TabletopConfig(arm=arm), output=output, one_shot=one_shot, evaluate=False
     )
 
 
@@ -95,8 +103,14 @@ def simulators(arm: str) -> list[Env]:
 
 
 @torch.no_grad()
-def roll_out(folder: Path, shift: str | None, episodes: Sequence[Episode]) -> dict[Episode, bool]:
-    """`evaluate`'s episodes at seed 0, with its noise, but side by side and with no readings: far sooner."""
+def roll_out(
+    folder: Path, shift: str | None, episodes: Sequence[Episode], view: Reference | None
+) -> dict[Episode, bool]:
+    """`evaluate`'s episodes at seed 0, with its noise, but side by side and with no readings: far sooner.
+
+    With the scene camera's recorded `view`, its frames are realigned.
+    """
+    trackers = {episode: Tracker(view) for episode in episodes} if view else {}
     policy, idle = load_policy(folder), list(simulators("long" if shift == "long_arm" else "standard"))
     scene = make_faults([shift])[0].shift if shift not in (None, "long_arm") else NO_SHIFT
     waiting, running, outcomes = sorted(episodes, key=lambda episode: episode.task.max_steps), [], {}
@@ -106,6 +120,8 @@ def roll_out(folder: Path, shift: str | None, episodes: Sequence[Episode]) -> di
             running.append((env, episode, 0, env.reset(episode.task.name, episode.initial_state, 0, scene)))
         seen = [observation for *_, observation in running]
         frames = {role: torch.tensor(np.stack([each.frames[role] for each in seen])) for role in ROLES}
+        for frame, (_, episode, *_) in zip(frames[SCENE].numpy(), running, strict=True) if view else ():
+            frame[:] = trackers[episode].update(frame.copy()).undo(frame)
         encoding = policy.encode(
             {role: frame.permute(0, 3, 1, 2) / 255 for role, frame in frames.items()},
             torch.tensor(np.stack([each.state for each in seen])),
@@ -128,14 +144,17 @@ def roll_out(folder: Path, shift: str | None, episodes: Sequence[Episode]) -> di
     return outcomes
 
 
-def run(folder: Path, shift: str | None, episodes: Sequence[Episode], root: Path) -> list[bool]:
+def run(
+    folder: Path, shift: str | None, episodes: Sequence[Episode], root: Path, view: Reference | None = None
+) -> list[bool]:
     """Each episode's success. Outcomes are stored under the policy's hash, and none is run twice."""
-    file = root / "outcomes" / f"{keyed_seed(describe_policy(folder).hash, VERSION, str(shift)):x}.json"
+    name = f"{keyed_seed(describe_policy(folder).hash, VERSION, str(shift)):x}{'_realigned' if view else ''}"
+    file = root / "outcomes" / f"{name}.json"
     stored = read_json(file)["successes"] if file.exists() else {}
     names = {episode: f"{episode.task.name} {episode.initial_state}" for episode in episodes}
     if missing := [episode for episode in episodes if names[episode] not in stored]:
         print(f"{len(missing)} episodes of {folder} under {shift or 'no shift'}", flush=True)
-        stored |= {names[episode]: won for episode, won in roll_out(folder, shift, missing).items()}
+        stored |= {names[episode]: won for episode, won in roll_out(folder, shift, missing, view).items()}
         file.parent.mkdir(parents=True, exist_ok=True)
         write_json(file, {"policy": str(folder), "shift": shift, "successes": stored})
     return [stored[name] for name in names.values()]
@@ -168,16 +187,22 @@ def rate(outcomes: Outcomes, part: int = 0, value: str | None = None) -> str:
     return f"{100 * mean(won for key, won in outcomes.items() if value in (None, key[part])):.1f}"
 
 
-def successes(methods: Mapping[str, Outcomes], part: int, values: Sequence[str]) -> str:
+def successes(
+    methods: Mapping[str, Outcomes], part: int, values: Sequence[str], names: Mapping[str, str] = NAMES
+) -> str:
     rows = [
         [name, *(rate(methods[method], part, value) for value in (*values, None)), str(len(methods[method]))]
-        for method, name in NAMES.items()
+        for method, name in names.items()
         if method in methods
     ]
     return table(["Method", *(f"`{value}`" for value in values), "Mean", "Episodes"], rows)
 
 
-def gains(methods: Mapping[str, Outcomes], comparisons: Sequence[tuple[str, str, str | None]]) -> str:
+def gains(
+    methods: Mapping[str, Outcomes],
+    comparisons: Sequence[tuple[str, str, str | None]],
+    names: Mapping[str, str] = NAMES,
+) -> str:
     """One family for Holm's correction. Episodes that share an initial state are tested together."""
     family = []
     for candidate, baseline, shift in comparisons:
@@ -186,7 +211,7 @@ def gains(methods: Mapping[str, Outcomes], comparisons: Sequence[tuple[str, str,
         family.append(compare(*values, states=[f"{key[2]} {key[3]}" for key in keys]))
     rows = [
         [
-            f"{NAMES[candidate]} − {NAMES[baseline]}{f', `{shift}`' if shift else ''}",
+            f"{names[candidate]} − {names[baseline]}{f', `{shift}`' if shift else ''}",
             str(paired.pairs),
             f"{100 * paired.baseline:.1f} → {100 * paired.candidate:.1f}",
             f"{100 * paired.difference:+.1f} [{100 * paired.low:+.1f}, {100 * paired.high:+.1f}]",

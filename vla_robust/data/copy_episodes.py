@@ -1,21 +1,26 @@
 """Copy some episodes of a dataset, losslessly, into a small dataset of their own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from lerobot.datasets import LeRobotDataset
 
 from vla_robust.core.atomic import atomic_folder
-from vla_robust.core.observation import ACTION, STATE
+from vla_robust.core.observation import ACTION, STATE, Observation
 from vla_robust.data.source import DatasetSource
 
 
 def copy_episodes(
-    dataset: DatasetSource, episodes: Sequence[int], cameras: Mapping[str, str], output: Path
+    dataset: DatasetSource,
+    episodes: Sequence[int],
+    cameras: Mapping[str, str],
+    output: Path,
+    edit: Callable[[Iterable[Observation]], Iterable[Observation]] = iter,
 ) -> Path:
     """Write `output` atomically, unless it exists. `cameras` maps the copy's keys to the dataset's.
 
-    Frames are stored as images, since cutting a video would compress it a second time.
+    Frames are stored as images, since cutting a video would compress it a second time. `edit` may change
+    each episode's observations.
     """
     if output.exists():
         return output
@@ -32,7 +37,7 @@ def copy_episodes(
             "local/excerpt", dataset.fps, features, draft, use_videos=False, video_backend="pyav"
         )
         for episode in map(dataset.episode, episodes):
-            for seen, action in zip(episode.observations(cameras), episode.actions, strict=True):
+            for seen, action in zip(edit(episode.observations(cameras)), episode.actions, strict=True):
                 copy.add_frame({"task": seen.instruction, STATE: seen.state, ACTION: action, **seen.frames})
             copy.save_episode()
         copy.finalize()

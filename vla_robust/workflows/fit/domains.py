@@ -8,7 +8,7 @@ from vla_robust.core.files import Manifest
 from vla_robust.core.scene import NO_SHIFT, SceneShift
 from vla_robust.data.source import open_dataset
 from vla_robust.envs.base import EnvConfig
-from vla_robust.envs.recording import cached_demonstrations, recording_manifest
+from vla_robust.envs.recording import Recording, cached_demonstrations, recording_manifest
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.errors import InputError, check_choice
 from vla_robust.evaluation.plan import RunPlan, make_plan
@@ -19,6 +19,8 @@ from vla_robust.training.plan import TrainingPlan, check_training
 from vla_robust.workflows.fit.settings import SOURCE, TARGET, FitConfig, OneShotSettings
 
 DEFAULT_SHIFT = "view_medium"
+OLD_VIEW = Recording(episodes=20)
+"""What is recorded for `one_shot.realign` to warp back to, if there is no `data`."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,13 @@ def obtain(origin: Origin, config: FitConfig) -> TrainingPlan:
     return check_training(config.training.for_own_data(), policy=config.policy, data=data)
 
 
+def before_the_move(config: FitConfig) -> TrainingPlan:
+    if config.data is not None:
+        return check_training(config.training, policy=config.policy, data=config.data)
+    data = cached_demonstrations(config.env, OLD_VIEW)
+    return check_training(config.training.for_own_data(), policy=config.policy, data=data)
+
+
 def identity(origin: Origin, config: FitConfig) -> TrainingPlan | Manifest:
     if isinstance(origin, TrainingPlan):
         return origin
@@ -89,12 +98,13 @@ def _check_combination(config: FitConfig, shot: OneShotSettings, paired: bool, s
             "DART runs both fine-tunes. Leave one_shot.domain out, or use recipe=one_shot for one of them.",
         ),
         (
-            not paired and (config.data is not None or shot.source_episodes is not None),
+            not paired
+            and ((config.data is not None and not shot.realign) or shot.source_episodes is not None),
             f"recipe={config.name} trains on the demonstration from after the change alone, so it has no use "
             "for `data` or one_shot.source_episodes. Give that demonstration as target=DIR.",
         ),
         (
-            paired and config.target is not None and config.data is None,
+            (paired or shot.realign) and config.target is not None and config.data is None,
             f"target={config.target} needs a counterpart from before the change. Give the dataset that the "
             "policy was trained on as data=DIR.",
         ),
@@ -140,7 +150,7 @@ def _simulate(
         defaults = config.evaluation
         listed = make_faults(faults, defaults.severity, defaults.schedule, defaults.fault_cameras, rig)
         faults += [] if fault.label in [each.label for each in listed] else [shift]
-    run_plan = make_plan(env, [FROZEN], faults, config.evaluation)
+    run_plan = make_plan(env, ["realign" if shot.realign else FROZEN], faults, config.evaluation)
     try:
         run_plan.admit(config.policy, config.cameras)
     except InputError as error:

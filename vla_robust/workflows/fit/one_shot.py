@@ -14,6 +14,7 @@ from vla_robust.arithmetic import merge_policies
 from vla_robust.arithmetic.agreement import relate
 from vla_robust.arithmetic.checkpoints import Checkpoint
 from vla_robust.arithmetic.output import check_output
+from vla_robust.cameras.alignment import Reference
 from vla_robust.cameras.alignment.overlay import draw_views
 from vla_robust.core.observation import Frames
 from vla_robust.core.ranks import find_ranks
@@ -27,7 +28,8 @@ from vla_robust.training.hardware import check_ranks
 from vla_robust.training.one_shot import OneShotModule
 from vla_robust.training.plan import TrainingPlan, check_settings, training_faults
 from vla_robust.training.run import EXPORT, train
-from vla_robust.workflows.fit.domains import Domains, identity, obtain, plan_domains
+from vla_robust.workflows.fit.domains import Domains, before_the_move, identity, obtain, plan_domains
+from vla_robust.workflows.fit.realigned import old_views, realigned
 from vla_robust.workflows.fit.settings import SOURCE, TARGET, FitConfig, OneShotSettings
 from vla_robust.workflows.fit.stages import (
     check_faults,
@@ -70,7 +72,8 @@ def adapt(config: FitConfig, wanted: Output, env_is_chosen: bool) -> Path:
     ):
         print(domains.notice, flush=True)
         plans = {domain: obtain(origin, config) for domain, origin in domains.origins.items()}
-        data = _choose_demonstrations(shot, base, plans, bool(config.data and config.target), output)
+        views = old_views(before_the_move(config), base.inputs) if shot.realign else {}
+        data = _choose_demonstrations(shot, base, plans, bool(config.data and config.target), views, output)
 
         def tune(domain: str, folder: Path) -> Path:
             print(f"Fine-tuning on the {domain} demonstration.", flush=True)
@@ -112,9 +115,17 @@ def _check_mergeable(config: FitConfig, base: PolicyInfo, output: Path) -> None:
 
 
 def _choose_demonstrations(
-    shot: OneShotSettings, base: PolicyInfo, plans: Mapping[str, TrainingPlan], both_given: bool, output: Path
+    shot: OneShotSettings,
+    base: PolicyInfo,
+    plans: Mapping[str, TrainingPlan],
+    both_given: bool,
+    views: Mapping[str, Reference],
+    output: Path,
 ) -> dict[str, Path]:
-    """Copy each domain's episodes under `output`, and draw the views if there are two."""
+    """Copy each domain's episodes under `output`, and draw the views if there are two.
+
+    The target's are warped back to `views`.
+    """
     targets = outline_episodes(plans[TARGET].dataset)
     numbered = {target.index: target for target in targets}
     targets = [numbered[number] for number in shot.episodes or numbered]
@@ -147,6 +158,7 @@ def _choose_demonstrations(
             episodes[domain],
             {base.inputs[camera]: key for camera, key in plan.cameras.items()},
             output / DEMONSTRATIONS / domain,
+            partial(realigned, views if domain == TARGET else {}),
         )
         for domain, plan in plans.items()
     }

@@ -30,6 +30,8 @@ class OneShotSettings:
     target_keys: dict[str, Any] = field(default_factory=dict)
     """As `data_keys`, which it defaults to, for `target`."""
     augmentation: float = AUGMENTATION
+    realign: bool = field(default=False, kw_only=True)
+    """Warp the target demonstration back to the old view first, for a policy that will run with `realign`."""
     shift: str | None = None
     """What changed in the simulator's scene, named as a fault."""
     source_arm: str = TabletopConfig.arm
