@@ -1,4 +1,4 @@
-"""Runs `evaluate`, and prints the resident memory of its main process and workers along the run.
+"""Runs `evaluate`, and prints the resident memory of its main process and the others along the run.
 
     python benchmarks/memory.py episodes=600 workers=2 output=outputs/memory
     python benchmarks/memory.py env=libero policy=libero_object episodes=20 output=outputs/memory-libero
@@ -13,6 +13,8 @@ import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 LINES, PERIOD = 10, 1.0
 
@@ -32,13 +34,12 @@ def megabytes(pid):
     return sum(int(line.split()[1]) * 1024 / 1e6 for line in lines if line.startswith("VmRSS"))
 
 
-def children(pid):
-    """Any thread may have started them."""
+def descendants(pid):
+    """The workers and their simulators."""
     try:
-        listed = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
-    except OSError:
+        return [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    except psutil.NoSuchProcess:
         return []
-    return [int(child) for child in listed.split()]
 
 
 class Rows:
@@ -65,14 +66,14 @@ def show(samples):
         parts.setdefault(sample.episodes * LINES // total, []).append(sample)
     lines = [(f"to {part[-1].episodes}", part) for part in parts.values()]
     lines.append(("report", [sample for sample in samples if sample.episodes == total]))
-    print(f"\nPeak resident MB\n{'episodes':>10}{'main':>8}{'largest worker':>16}{'all':>8}")
+    print(f"\nPeak resident MB\n{'episodes':>10}{'main':>8}{'largest other':>16}{'all':>8}")
     for name, part in lines if total else ():
         main = max(sample.main for sample in part)
         worker = max(max(sample.workers.values(), default=0) for sample in part)
         whole = max(sample.main + sum(sample.workers.values()) for sample in part)
         print(f"{name:>10}{main:8.0f}{worker:16.0f}{whole:8.0f}")
     started = {pid for sample in samples for pid in sample.workers}
-    print(f"{total} episodes, {len(started)} worker processes")
+    print(f"{total} episodes, {len(started)} other processes")
 
 
 def main():
@@ -85,7 +86,7 @@ def main():
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda number, _: run.send_signal(number))
     while run.poll() is None:
-        workers = {pid: size for pid in children(run.pid) if (size := megabytes(pid)) > 100}
+        workers = {pid: size for pid in descendants(run.pid) if (size := megabytes(pid)) > 100}
         samples.append(Sample(rows.count() - stored, megabytes(run.pid), workers))
         time.sleep(PERIOD)
     show([*samples, Sample(rows.count() - stored, 0.0, {})])

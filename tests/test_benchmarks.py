@@ -114,6 +114,16 @@ def test_the_training_benchmark_times_every_command(storage):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("policy", ["--latency=0.01", "--policy=smolvla --tiny --env=libero"])
+def test_the_throughput_benchmark_has_a_row_for_each_layout(policy, monkeypatch, capsys):
+    from benchmarks import throughput
+
+    monkeypatch.setattr(sys, "argv", f"throughput 0x0x1 0x1x2 --episodes=2 --steps=9 {policy}".split())
+    throughput.main()
+    assert re.findall(r"^\| 0 \| (\d) \| (\d) ", capsys.readouterr().out, re.M) == [("0", "1"), ("1", "2")]
+
+
+@pytest.mark.slow
 def test_the_memory_benchmark_sees_the_rows_and_the_worker(tmp_path):
     text = printed_by("memory", "faults=[clean]", "episodes=3", "workers=1", f"output={tmp_path}")
-    assert "3 episodes, 1 worker processes" in text
+    assert "3 episodes, 1 other processes" in text

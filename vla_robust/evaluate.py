@@ -15,6 +15,7 @@ from functools import partial
 from vla_robust.cli.launch import launch, was_set
 from vla_robust.cli.sweeps import check_sweep_has_one_rank, in_sweep
 from vla_robust.errors import InputError
+from vla_robust.evaluation.workers.early import workers_started_early
 from vla_robust.workflows.output import Output
 from vla_robust.workflows.settings import EvaluateConfig
 
@@ -24,6 +25,11 @@ def main(config: EvaluateConfig) -> None:
         raise InputError(f"Both policy={config.policy} and policies={config.policies} are set. Keep one.")
     config.check_logger()
     config.check_source(was_set("env"), config.frames)
+    with workers_started_early(config.workers if config.data is None else 0):
+        _evaluate(config)
+
+
+def _evaluate(config: EvaluateConfig) -> None:
     from vla_robust.core.ranks import find_ranks
     from vla_robust.evaluation.growth import as_first_labelled
     from vla_robust.evaluation.offline.run import evaluate_recording

@@ -9,10 +9,8 @@ import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
@@ -29,7 +27,7 @@ import contextlib, signal, sys
 from multiprocessing.connection import Connection
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 sys.path[:] = sys.argv[2:]
-from {0.__module__} import {0.__name__} as serve
+from {} import serve
 with contextlib.suppress(EOFError, ConnectionError):
     serve(Connection(int(sys.argv[1])))
 """
@@ -39,15 +37,15 @@ class Child:
     """It ignores Ctrl-C, which is the parent's to handle, and ends when it finds the parent gone.
 
     Args:
-        serve: a module's function. It gets the other end of `connection`.
+        module: its function `serve` gets the other end of `connection`.
         leads: whether `kill` also ends the processes that it has started.
     """
 
-    def __init__(self, serve: Callable[[Connection], None], leads: bool = False) -> None:
+    def __init__(self, module: str, leads: bool = False) -> None:
         self.connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _START.format(serve), str(theirs.fileno()), *sys.path],
+                [sys.executable, "-c", _START.format(module), str(theirs.fileno()), *sys.path],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=leads,

@@ -189,7 +189,7 @@ def _prepare(
     with ranks.together():
         if not (output / MANIFEST).exists():
             raise InputError(f"output={output} is not visible here. Choose a folder that all nodes share.")
-        platform = {"versions": library_versions(), "renderer": pool.call(EpisodeRunner.inspect, policies)}
+        platform = {"versions": library_versions(), "renderer": pool.inspect(policies)}
     platforms = ranks.gather(platform)
     with ranks.together():
         if ranks.leads:

@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -87,6 +90,19 @@ def test_a_worker_that_grows_is_replaced_between_episodes(tmp_path, monkeypatch,
     first, second, third = (tmp_path / "pids").read_text().split()[::2]  # Both cameras get the fault.
     assert first == second != third
     assert len(read_rows(tmp_path / "run")) == 3 and "Attempt" not in caplog.text
+
+
+@pytest.mark.slow
+def test_the_command_starts_its_worker_before_it_imports_torch(unbroken, tmp_path):
+    code = (
+        "import runpy, sys\n"
+        "sys.addaudithook(lambda event, of: event == 'subprocess.Popen' and 'import serve' in str(of[1])"
+        " and print('started with torch:', 'torch' in sys.modules))\n"
+        "runpy.run_module('vla_robust.evaluate', run_name='__main__', alter_sys=True)"
+    )
+    command = [sys.executable, "-c", code, "faults=[clean]", "episodes=2", "clips=0", f"output={tmp_path}"]
+    assert re.findall("started with torch: (.*)", subprocess.check_output(command, text=True)) == ["False"]
+    assert read_rows(tmp_path) == unbroken
 
 
 def test_an_error_in_the_users_fault_stops_the_run_at_once(tmp_path, caplog):

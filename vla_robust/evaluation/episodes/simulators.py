@@ -11,7 +11,7 @@ from typing import Any
 from vla_robust.core.child import GONE, START_TIMEOUT, Child, pickled
 from vla_robust.envs.base import Env, EnvSpec
 from vla_robust.errors import SimulatorError
-from vla_robust.evaluation.episodes.step_cache import StepCache, serve
+from vla_robust.evaluation.episodes.step_cache import StepCache
 
 CLOSING = 2.0
 """Seconds."""
@@ -105,7 +105,7 @@ class RemoteSimulator(Simulator):
             self._fail(SimulatorError(f"The simulator took no step for {self.timeout:g} s (`timeout`)."))
 
     def _start(self) -> None:
-        self.child = Child(serve)
+        self.child = Child(StepCache.__module__)
 
     def _send(self, answer: Future, method: Callable, arguments: tuple, steps: int) -> None:
         request = pickled((method, arguments))

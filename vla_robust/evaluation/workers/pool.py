@@ -16,6 +16,7 @@ from vla_robust.evaluation.episodes.episode_runner import EpisodeRunner
 from vla_robust.evaluation.episodes.scheduler import EpisodeError, bundle_jobs
 from vla_robust.evaluation.plan import Job
 from vla_robust.evaluation.workers.worker import Worker
+from vla_robust.policies import PolicyInfo
 from vla_robust.records.row import Row
 
 ATTEMPTS = 3
@@ -34,18 +35,21 @@ class Pool:
 
     def __init__(self, runner: EpisodeRunner, devices: Sequence[str]) -> None:
         self._runner, self._devices = runner, devices
-        self._workers: list[Worker] = []
+        self._workers: dict[Worker, ThreadPoolExecutor] = {}
+        """Each with the thread that talks to it."""
         self._closing = False
         self.lost: list[str] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            if self._devices:
-                self._threads = stack.enter_context(ThreadPoolExecutor(len(self._devices)))
-                for device in self._devices:
-                    self._workers.append(Worker(replace(self._runner, device=device)))
-                    stack.callback(self._workers[-1].close)
-            else:
+            for device in self._devices:
+                thread, worker = (
+                    stack.enter_context(ThreadPoolExecutor(1)),
+                    Worker(replace(self._runner, device=device)),
+                )
+                stack.callback(worker.close)
+                self._workers[worker] = thread
+            if not self._devices:
                 stack.enter_context(self._runner.configure_torch())
                 stack.callback(self._runner.close)
             self._undo = stack.pop_all()
@@ -57,7 +61,14 @@ class Pool:
 
     def call[A, R](self, method: Callable[[EpisodeRunner, A], R], argument: A) -> R:
         """A method of `EpisodeRunner`, on the first worker."""
-        return self._workers[0].call(method, argument) if self._workers else method(self._runner, argument)
+        first = next(iter(self._workers), None)
+        return first.call(method, argument) if first else method(self._runner, argument)
+
+    def inspect(self, policies: Sequence[PolicyInfo]) -> str:
+        """As `EpisodeRunner.inspect`. The other workers load meanwhile, and meet any error again in `run`."""
+        for worker, thread in list(self._workers.items())[1:]:
+            thread.submit(worker.call, EpisodeRunner.inspect, policies[:1])
+        return self.call(EpisodeRunner.inspect, policies)
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Row]]:
         """Each job with its row, as they finish."""
@@ -72,8 +83,8 @@ class Pool:
             for outcome in self._work(worker, waiting, share):
                 arrivals.put(outcome)
 
-        for worker in self._workers:
-            self._threads.submit(deliver, worker).add_done_callback(arrivals.put)
+        for worker, thread in self._workers.items():
+            thread.submit(deliver, worker).add_done_callback(arrivals.put)
         for _ in self._workers:
             while not isinstance(arrival := arrivals.get(), Future):
                 yield arrival

@@ -15,6 +15,7 @@ from vla_robust.core.child import GONE, START_TIMEOUT, Child, pickled, portable
 from vla_robust.errors import SimulatorError
 from vla_robust.evaluation.episodes.episode_runner import EpisodeRunner
 from vla_robust.evaluation.plan import Job
+from vla_robust.evaluation.workers.early import worker_process
 from vla_robust.records.row import Row
 
 MOST_EPISODES = 2000
@@ -136,7 +137,7 @@ class Worker:
         return memory > self._most_memory or self._episodes >= count * MOST_EPISODES
 
     def _start(self) -> None:
-        self._child = Child(serve, leads=True)
+        self._child = worker_process()
         self._fresh, self._worn, self._episodes, self._most_memory = True, False, 0, None
 
     def _kill(self) -> int:
