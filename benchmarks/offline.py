@@ -117,16 +117,17 @@ def run_part(part: str, arguments: argparse.Namespace) -> None:
     policy = arguments.trained / name if name in ("act", "diffusion") else name
     spec, corruptions = subject.env.describe(), subject.corruptions.split()
     common = {"device": arguments.device, "executed_steps": spec.executed_steps, "batch": arguments.batch}
-    for method in (FROZEN, *subject.remedies):
+    for method in arguments.methods or (FROZEN, *subject.remedies):
         faults = ["clean", *corruptions, *(DEAD if method == FROZEN else ())]
         if kind == "replay":
-            if not (data := folder / f"{name}_data").joinpath("meta/info.json").exists():
+            if not (data := (arguments.data or folder) / f"{name}_data").joinpath("meta/info.json").exists():
                 # No policy was trained on demonstrations of this seed.
-                record(subject.env, Recording(subject.recorded, seed=1), data)
+                record(subject.env, Recording(arguments.recorded or subject.recorded, seed=1), data)
             given = dict(arguments.calibration or ()).get(f"{name}_{method}")
             settings = {
                 "data": data,
                 "episodes": arguments.episodes or subject.replayed,
+                "frames": arguments.frames,
                 "calibration": given,
             }
         else:
@@ -265,9 +266,11 @@ def main() -> None:
     parser.add_argument("--trained", type=Path, default=Path("outputs/lerobot"))
     parser.add_argument("--runs", nargs="*", type=Path, default=[], help="finished closed-loop evaluations")
     parser.add_argument("--calibration", nargs=2, action="append", metavar=("POLICY_METHOD", "FILE"))
+    parser.add_argument("--data", type=Path, help="where the recordings go; by default FOLDER")
+    parser.add_argument("--methods", nargs="+")
     parser.add_argument("--speed", nargs=2, metavar=("POLICY", "DATASET"))
     parser.add_argument("--device", default="cpu")
-    for name in ("episodes", "frames", "batch"):
+    for name in ("recorded", "episodes", "frames", "batch"):
         parser.add_argument(f"--{name}", type=int)
     arguments = parser.parse_args()
     if arguments.speed:
