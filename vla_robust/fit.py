@@ -1,11 +1,12 @@
 """Train a policy by a recipe, and evaluate it beside the policy that it started from.
 
 python -m vla_robust.fit recipe=blackout trainer.max_steps=200
+python -m vla_robust.fit recipe=blackout seeds=[0,1,2]
 python -m vla_robust.fit recipe=dart policy=DIR data=DIR target=DIR
 """
 
 from vla_robust.cli.launch import launch, was_set
-from vla_robust.cli.sweeps import check_sweep_has_one_rank, in_sweep
+from vla_robust.cli.sweeps import check_sweep_has_one_rank, in_sweep, note_policy
 from vla_robust.workflows.fit.settings import FitConfig
 
 
@@ -14,7 +15,7 @@ def main(config: FitConfig) -> None:
     check_sweep_has_one_rank()
     from vla_robust.workflows.fit.run import fit
 
-    fit(config, was_set("env"), in_sweep())
+    note_policy(fit(config, was_set("env"), in_sweep()))
 
 
 if __name__ == "__main__":

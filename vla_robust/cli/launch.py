@@ -17,7 +17,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from vla_robust.cli.overrides import check_keys, prepare_arguments
-from vla_robust.cli.sweeps import check_launcher, sweep_jobs, was_submitted
+from vla_robust.cli.sweeps import check_launcher, noted_policies, sweep_jobs, was_submitted
 from vla_robust.core.yaml_files import shipped
 from vla_robust.envs.catalogue import ENVIRONMENTS, environment_class, offered_environments
 from vla_robust.errors import InputError, SimulatorError
@@ -54,6 +54,14 @@ class CheckSweep(Callback):
             jobs = [to_settings(job) for job in sweep_jobs(config, given["config_name"])]
             if folder := config.hydra.launcher.get("submitit_folder"):
                 print(f"Submitting {len(jobs)} jobs. Their logs will be in {folder}.", flush=True)
+
+    def on_multirun_end(self, config: DictConfig, **given: Any) -> None:
+        """A sweep of `fit` over seeds ends in one report."""
+        if policies := noted_policies(config):
+            from vla_robust.workflows.fit.seeds import report_sweep
+
+            with _reported():
+                report_sweep(policies, to_settings(next(sweep_jobs(config, given["config_name"]))))
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from itertools import product
+from pathlib import Path
 
 from hydra import compose
 from hydra.core.global_hydra import GlobalHydra
@@ -43,6 +44,23 @@ def check_sweep_has_one_rank() -> None:
             "The ranks of one job connect only once, so they cannot run a sweep. Start a job for each "
             "run, or give -m a launcher: hydra/launcher=submitit_slurm."
         )
+
+
+def note_policy(policy: Path) -> None:
+    """Leave word of a job's policy for the process that began the sweep, which may be on another machine."""
+    if in_sweep():
+        folder = Path(HydraConfig.get().sweep.dir)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{HydraConfig.get().job.num}.policy").write_text(str(policy.resolve()), encoding="utf-8")
+
+
+def noted_policies(config: DictConfig) -> list[Path]:
+    """In the order of the jobs. Each note is read once."""
+    notes = sorted(Path(config.hydra.sweep.dir).glob("*.policy"), key=lambda note: int(note.stem))
+    policies = [Path(note.read_text(encoding="utf-8")) for note in notes]
+    for note in notes:
+        note.unlink()
+    return policies
 
 
 def sweep_jobs(config: DictConfig, name: str) -> Iterator[DictConfig]:

@@ -35,6 +35,8 @@ def claim_growing(output: Path, wanted: Manifest, plan: Plan) -> Iterator[dict[s
     wanted = json.loads(json.dumps(wanted))
     with claim(output, _stored(output) or wanted) as stored:
         grown = stored | {name: wanted[name] for name in _RENEWED if name in wanted}
+        grown.pop("sequential", None)
+        grown |= {"sequential": wanted["sequential"]} if "sequential" in wanted else {}
         if run_changes(stored, wanted):
             keys = _keys(output)
             if changes := _obstacles(stored, wanted, plan, keys):

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from vla_robust.cameras.restoration.settings import RestoreSettings
-from vla_robust.core.numbers import check_integers, flag
+from vla_robust.core.numbers import check_integers, check_range, flag
 from vla_robust.errors import InputError, check_choice
 from vla_robust.metrics.indicators import Thresholds
+from vla_robust.records.manifest import MARGIN
 
 DEFAULT_FAULTS = ("clean", "blackout_each", "freeze_each")
 PRECISIONS = ("stored", "fp32", "bf16")
@@ -41,6 +42,8 @@ class EvaluationSettings:
     timeout: seconds without a step after which a worker or simulator counts as hung.
     clips: how many episodes of each policy, method and fault to save as video.
     frames: on a recording, at how many replans of each episode the actions are compared. None means 10.
+    stop_early: stop running a policy and method once its comparison with the baseline is settled.
+    margin: for `stop_early`, the least difference in progress that is worth having.
     labels: what the report calls a policy, method or fault, by its name in the rows.
     """
 
@@ -66,6 +69,8 @@ class EvaluationSettings:
     compile: bool = False
     server: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    stop_early: bool = False
+    margin: float = MARGIN
     frames: int | None = None
 
     def __post_init__(self) -> None:
@@ -85,11 +90,13 @@ class EvaluationSettings:
             raise InputError(f"thresholds={self.thresholds!r} must be a `metrics.indicators.Thresholds`.")
         check_choice("precision", self.precision, PRECISIONS)
         flag("compile", self.compile)
+        flag("stop_early", self.stop_early)
+        check_range("margin", self.margin, 0, 0.5)
         if not self.timeout > 0:
             raise InputError(f"timeout={self.timeout} must be above zero. It is in seconds.")
 
     def check_for_recording(self) -> None:
-        for name in ("first_state", "reference", "thresholds", "simulators"):
+        for name in ("first_state", "reference", "thresholds", "simulators", "stop_early", "margin"):
             if getattr(self, name) != getattr(EvaluationSettings(), name):
                 raise InputError(f"{name} is a setting of simulated episodes. With `data`, leave it out.")
 

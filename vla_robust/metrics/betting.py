@@ -2,17 +2,20 @@
 
 To test "the mean is at most m", start with a wealth of 1 and stake a share λ of it on each value x:
 
-    W(λ) = Π (1 + λ (x − m) / (m − floor)),    W = ∫ W(λ) dλ over λ from 0 to 1.
+    W(λ) = Π (1 + λ (x − m) / (m − floor)),    W = ∫ W(λ) (0.1 + 2.7 λ²) dλ over λ from 0 to 1.
 
 If the mean is at most m no bet is favourable, so by Ville's inequality W ever reaches 1/α with a chance of
-at most α. Each λ is constant, so W does not depend on the order of the values. See docs/metrics.md.
+at most α. Each λ is constant, so W does not depend on the order of the values. The betting is
+Waudby-Smith and Ramdas's (arXiv 2010.09686), and the mixture a universal portfolio. Its density is ours: a
+few dozen trials can show only large differences, for which large stakes are best.
 """
 
 import numpy as np
 from scipy import optimize, special
 
 _NODES, _WEIGHTS = special.roots_sh_legendre(48)
-"""Any weights that sum to 1 give a valid test. These give the integral exactly, up to 95 values."""
+_WEIGHTS *= 0.1 + 2.7 * _NODES**2
+"""Any weights that sum to 1 give a valid test. These give the integral exactly, up to 93 values."""
 
 
 def log_wealth(returns: np.ndarray, repeats: np.ndarray | int = 1, running: bool = False) -> np.ndarray:

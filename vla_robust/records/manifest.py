@@ -9,6 +9,8 @@ from vla_robust.records.training import Training
 
 ORACLE_MARK = "(oracle)"
 """Ends an oracle's label. It is for readers: the manifest's "oracles" says which methods are."""
+MARGIN = 0.1
+"""By default, the least difference in progress that a stopping rule takes to be worth having."""
 
 _Object = dict[str, Any]
 

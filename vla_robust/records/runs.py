@@ -7,7 +7,7 @@ import codecs
 import hashlib
 import json
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,8 +31,8 @@ TRIALS = "trials"
 """The kind of a manifest, and of a summary, of trials on a real robot."""
 OFFLINE = "offline"
 """The same for an evaluation on a recording, whose rows are `OfflineRow`s."""
-MARGIN = 0.1
-"""By default, the least difference in progress that is worth having."""
+SEEDS = "seeds"
+"""The kind of the manifest of a `fit` over several seeds, which lists their folders as "runs"."""
 Traces = dict[str, np.ndarray]
 """For each name, a number for every replan of an episode. NaN is not traced."""
 
@@ -104,6 +104,18 @@ class Run:
             return self.sequential
         last = self.manifest["trials"][-1]
         return all((row["task"], row["placement"]) != (last["task"], last["placement"]) for row in self.rows)
+
+
+def run_folders(folders: Iterable[Path | str]) -> list[Path]:
+    """With each `fit` over several seeds replaced by the folders of its seeds."""
+    found = []
+    for folder in (Path(each).expanduser() for each in folders):
+        manifest = {}
+        with suppress(InputError):  # `load_run` says what is wrong.
+            manifest = read_json(folder / MANIFEST)
+        own = manifest.get("runs") if manifest.get("kind") == SEEDS else None
+        found += [folder / name for name in own] if own else [folder]
+    return found
 
 
 def load_run(folder: Path | str) -> Run:

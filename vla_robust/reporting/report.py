@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vla_robust.errors import InputError
-from vla_robust.records.runs import load_run
+from vla_robust.records.runs import load_run, run_folders
 from vla_robust.reporting.figures.catalogue import KINDS, build_charts
 from vla_robust.reporting.figures.chart import write_charts
 from vla_robust.reporting.offline.charts import KINDS as REPLAY_KINDS
@@ -33,7 +33,7 @@ def write_report(
     """
     if isinstance(runs, str | Path):
         raise InputError(f"runs={str(runs)!r} should be a list of folders. Put it in brackets.")
-    loaded = [load_run(folder) for folder in runs]
+    loaded = [load_run(folder) for folder in run_folders(runs)]
     offline = any(run.offline for run in loaded)
     summary = (summarize_replays if offline else summarize)(loaded, baseline, labels)
     output = Path(output).expanduser()

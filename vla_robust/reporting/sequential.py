@@ -8,8 +8,8 @@ import numpy as np
 
 from vla_robust.metrics.sequential import advise
 from vla_robust.metrics.statistics import ALPHA, rate_interval
+from vla_robust.records.manifest import MARGIN
 from vla_robust.records.row import Row
-from vla_robust.records.runs import MARGIN
 from vla_robust.reporting.cells import Cell
 from vla_robust.reporting.results import Arm, Condition, Results
 

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from vla_robust.core.files import MANIFEST, claim
+from vla_robust.core.files import MANIFEST, claim, write_json
 from vla_robust.errors import InputError
+from vla_robust.records.row import Row
 from vla_robust.records.runs import EPISODES, FORMAT, SHEET, TRIALS, read_manifest, sheet_digest
 from vla_robust.records.store import Store
-from vla_robust.sheets.plan import draw_trials
+from vla_robust.sheets.blinding import KEY, coded, decoded, draw_key, read_key
+from vla_robust.sheets.plan import arm_label, draw_trials
 from vla_robust.sheets.scores import score_sheet
 from vla_robust.sheets.sheet import EXPORT
 
@@ -31,14 +33,23 @@ def claim_trials(folder: Path, settings: Mapping[str, Any] | None = None) -> Ite
         new = {}
     else:
         # Not from the seed: one plan, run on two days, gives two sets of trials.
-        new = {"sheet_id": secrets.token_hex(6), "trials": draw_trials(settings)}
+        new = {"sheet_id": secrets.token_hex(6), "trials": draw_trials(coded(settings))}
     with claim(folder, {"kind": TRIALS, "format": FORMAT, "settings": settings, **new}):
-        yield read_manifest(folder, (TRIALS,))
+        manifest = read_manifest(folder, (TRIALS,))
+        if settings.get("blind") and not sheet_was_written(folder) and not (folder / KEY).exists():
+            write_json(folder / KEY, {"sheet_id": manifest["sheet_id"], "codes": draw_key(settings)})
+        yield manifest
+
+
+def is_blind(manifest: Mapping[str, Any]) -> bool:
+    """Until its rows are first stored, which reveals it."""
+    return bool(manifest["settings"].get("blind")) and "reading" not in manifest
 
 
 def holds_trials(folder: Path) -> bool:
     """Whether there is a sheet to read. Without one, the rows that it last gave are the record."""
-    return (folder / SHEET).is_file() and read_manifest(folder)["kind"] == TRIALS
+    manifest = read_manifest(folder) if (folder / SHEET).is_file() else {}
+    return manifest.get("kind") == TRIALS and not is_blind(manifest)
 
 
 def sheet_was_written(folder: Path) -> bool:
@@ -48,6 +59,17 @@ def sheet_was_written(folder: Path) -> bool:
 
 def read_sheet(folder: Path) -> set[str]:
     """Bring the folder's rows up to date with its sheet, and name the trials that are done."""
+    rows, reading = peek_at_sheet(folder)
+    try:
+        if rows:
+            Store(folder).replace(rows, reading)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder} ({error.strerror}). Use a copy of it.") from None
+    return {row["trial"] for row in rows}
+
+
+def peek_at_sheet(folder: Path) -> tuple[list[Row], dict[str, Any]]:
+    """The rows of the trials that are done, and the record of this reading. Nothing is stored."""
     manifest, sheet, others = read_manifest(folder, (TRIALS,)), folder / SHEET, _other_sheets(folder)
     advice = f"If the marks are in {others[0].name}, open that. {EXPORT} {sheet}." if others else ""
     try:
@@ -56,19 +78,20 @@ def read_sheet(folder: Path) -> set[str]:
         content = sheet.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {sheet}: {error.strerror}. {advice or 'Put it back.'}") from None
-    rows, notes = score_sheet(sheet, content, manifest)
+    rows, notes = score_sheet(sheet, content, manifest | {"settings": coded(manifest["settings"])})
     if not rows:
         if others or (folder / EPISODES).exists():
             advice = advice or f"Put the filled sheet back, or delete {EPISODES} to discard its results."
             raise InputError(f"No trial is marked done in {sheet}. {advice}")
-        return set()
+        return [], {}
     if others and others[0].stat().st_mtime > sheet.stat().st_mtime:
         notes.append(f"{others[0].name} is newer than {SHEET}, and only {SHEET} is read. Save it as that.")
-    try:
-        Store(folder).replace(rows, {"digest": sheet_digest(content), "notes": notes})
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder} ({error.strerror}). Use a copy of it.") from None
-    return {row["trial"] for row in rows}
+    if manifest["settings"].get("blind"):
+        key = read_key(folder, manifest)
+        rows = decoded(rows, key)
+        codes = ", ".join(f"{code} was {arm_label(manifest['settings'], **arm)}" for code, arm in key.items())
+        notes.append(f"The sheet was blind: {codes}.")
+    return rows, {"digest": sheet_digest(content), "notes": notes}
 
 
 def _other_sheets(folder: Path) -> list[Path]:

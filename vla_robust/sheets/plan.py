@@ -16,12 +16,13 @@ from vla_robust.errors import InputError, unknown
 from vla_robust.faults import CLEAN
 from vla_robust.metrics.indicators import INDICATORS, OPERATOR_LABELS
 from vla_robust.records.manifest import Trial
-from vla_robust.sheets.cells import fold
+from vla_robust.sheets.blinding import MOST_ARMS
+from vla_robust.sheets.cells import fold, read_mark
 
 MOST_TRIALS = 10_000
 _REQUIRED = ("tasks", "placements")
 _DEFAULTS = {"robot": "a real robot", "policies": "policy", "methods": "frozen", "faults": CLEAN, "seed": "0"}
-_OPTIONAL = ("events", "exports", "inject", "onset", "options")
+_OPTIONAL = ("events", "exports", "inject", "onset", "options", "sequential", "margin", "blind")
 ONSET = 2.0
 """Seconds before an injected fault begins, so that an adapter has seen clean frames first."""
 EMERGENCY_STOP = "emergency stop"
@@ -86,6 +87,7 @@ def draw_trials(settings: Mapping[str, Any]) -> list[Trial]:
     """A block is one placement of one task. Its faults come in random order, as do the methods in each.
 
     Every draw is independent of the others, which keeps the paired tests exact when the robot drifts.
+    On a sheet that may stop early, the tasks take turns.
     """
 
     def shuffled[T](items: Iterable[T], *key: str) -> list[T]:
@@ -93,9 +95,12 @@ def draw_trials(settings: Mapping[str, Any]) -> list[Trial]:
 
     names = (f"T{number:03}" for number in count(1))
     arms = list(product(settings["policies"], settings["methods"]))
+    blocks = list(product(settings["subgoals"], settings["placements"]))
+    if settings.get("sequential"):
+        blocks = [(task, placement) for placement in settings["placements"] for task in settings["subgoals"]]
     return [
         Trial(trial=next(names), task=task, placement=placement, fault=fault, policy=policy, method=method)
-        for task, placement in product(settings["subgoals"], settings["placements"])
+        for task, placement in blocks
         for fault in shuffled(settings["faults"], task, placement)
         for policy, method in shuffled(arms, task, placement, fault)
     ]
@@ -125,7 +130,27 @@ def _settings(given: Any) -> dict[str, Any]:
         "episodes": places * len(subgoals),
         "seed": _whole("seed", plan["seed"], 0),
         **({"events": events} if (events := _events(plan.get("events"))) else {}),
+        **_design(plan, len(axes["policies"]) * len(axes["methods"])),
     }
+
+
+def _design(plan: Mapping[str, Any], arms: int) -> dict[str, Any]:
+    """Only what the plan turns on, so that a plan without it still matches its stored sheet."""
+    design: dict[str, Any] = {}
+    for name in ("sequential", "blind"):
+        try:
+            design |= {name: True} if read_mark(str(plan.get(name, ""))) else {}
+        except ValueError:
+            raise InputError(f"{name} is {plan[name]!r}. Write true or false.") from None
+        if name in design and not 2 <= arms <= MOST_ARMS:
+            raise InputError(
+                f"{name} needs from 2 to {MOST_ARMS} policies or methods to compare, not {arms}."
+            )
+    if "margin" in plan:
+        design["margin"] = real_number(
+            "margin, a share of full progress,", str(plan["margin"]).replace(",", "."), 0, 0.5
+        )
+    return design
 
 
 def _events(given: Any) -> list[str]:

@@ -230,4 +230,6 @@ class TrialsConfig(Tracked):
     """Not needed once `output` holds it."""
     separator: str = "comma"
     """Of a new sheet. Any of them is read."""
+    unblind: bool = False
+    """Write the report of a blind sheet before its trials have ended."""
     baseline: str | None = None

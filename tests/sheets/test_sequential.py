@@ -1,0 +1,134 @@
+"""Scoring a sheet before its end, and blind sheets."""
+
+import json
+import re
+from itertools import count
+
+import pytest
+
+from tests.commands import read_rows, run_command
+from tests.sheets.filling import fill, load, plan, read, start
+from vla_robust.errors import InputError
+from vla_robust.metrics.statistics import wilson
+from vla_robust.reporting.summary import summarize
+from vla_robust.sheets.blinding import coded_exports, draw_key
+
+PLAN = "methods: [frozen, salt]\nfaults: [fog]\nplacements: 60\ntasks: {stack: [touch, top]}\n"
+TWO_TASKS = PLAN.replace("}", ", push: [touch, top]}")
+
+
+def first(trials, loser):
+    """The first trials are done, and those of `loser` fail."""
+    numbers, lost = count(), {"goal: touch": "0", "goal: top": "0"}
+    return lambda row: None if next(numbers) >= trials else lost if row["method"] == loser else {}
+
+
+def trials(folder, *more, status=0):
+    given = f"plan={folder.with_suffix('.yaml')}", f"output={folder}", *more
+    done = run_command("trials", *given, cwd=folder.parent, status=status)
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("done", "loser", "said"),
+    [
+        (8, "frozen", "go on"),
+        (20, "frozen", "stop: salt is better"),
+        (20, "salt", "stop: frozen is better"),
+        (110, None, "stop: no difference worth having"),
+    ],
+)
+def test_the_command_ends_with_what_to_do_and_shows_no_fixed_sample_figure(tmp_path, done, loser, said):
+    folder = start(tmp_path / "run", PLAN + "sequential: true")
+    fill(folder, first(done, loser))
+    assert trials(folder).splitlines()[-1] == said
+    summary, page = json.loads((folder / "summary.json").read_text()), (folder / "report.html").read_text()
+    assert summary["finished"] == (said != "go on") and said in page
+    assert not re.search("Wilson|Tango|Gaffke", page + (folder / "tables/success.md").read_text())
+    cell = max(summary["cells"], key=lambda cell: cell["success"])
+    assert cell["low"] < wilson(done // 2, done // 2)[0]
+    assert summary["gains"][0]["progress"]["low"] == pytest.approx(summary["sequential"][0]["low"])
+
+
+def test_only_a_sheet_that_ran_to_its_planned_end_has_fixed_sample_figures(tmp_path):
+    def anytime(name, text, done):
+        fill(folder := start(tmp_path / name, text), first(done, "frozen"))
+        return summarize([read(folder)])["anytime"]
+
+    assert anytime("early", PLAN, 30) and anytime("sequential", PLAN + "sequential: yes", 120)
+    assert not anytime("whole", PLAN, 120)
+
+
+def test_the_first_task_does_not_decide_for_all(tmp_path):
+    def advice(name, text):
+        fill(folder := start(tmp_path / name, text), first(43, "frozen"))
+        (entry,) = summarize([read(folder)])["sequential"]
+        return entry["verdict"], entry["pairs"], entry["waiting"]
+
+    assert advice("by_task", TWO_TASKS) == ("go on", 0, 21)
+    assert advice("in_turn", TWO_TASKS + "sequential: true") == ("better", 20, 1)
+
+
+def test_the_planner_says_what_the_sheet_can_show(tmp_path):
+    plan(tmp_path / "run", PLAN)
+    assert "80% chance to show a difference of 27 points" in trials(tmp_path / "run")
+    plan(tmp_path / "few", PLAN.replace("60", "4"))
+    assert "no difference in success can be shown" in trials(tmp_path / "few")
+
+
+def test_a_blind_sheet_names_no_arm_until_it_is_unblinded(tmp_path):
+    folder = tmp_path / "run"
+    plan(folder, PLAN + "blind: true")
+    seen = trials(folder)
+    codes = {
+        arm["method"]: code for code, arm in json.loads((folder / "key.json").read_text())["codes"].items()
+    }
+    assert {row["method"] for row in load(folder)} == {"A", "B"}
+    for done, said in ((6, "go on"), (20, f"stop: {codes['salt']} is better")):
+        fill(folder, first(done, codes["frozen"]))
+        seen += trials(folder)
+        assert seen.splitlines()[-1] == said
+    seen += run_command("report", f"runs=[{folder}]", cwd=tmp_path, status=2).stderr
+    assert "is blind" in seen.splitlines()[-1]
+    files = {path.name: path.read_text() for path in folder.glob("[!.]*")}
+    assert files.keys() == {"sheet.csv", "commands.txt", "manifest.json", "key.json"}
+    order = json.dumps(json.loads(files["manifest.json"])["trials"])
+    assert not re.search("salt|frozen", seen + files["sheet.csv"] + files["commands.txt"] + order)
+    (folder / "key.json").rename(tmp_path / "key.json")
+    assert "key.json is missing" in trials(folder, status=2)
+    (tmp_path / "key.json").rename(folder / "key.json")
+    assert trials(folder, "unblind=true").splitlines()[-1] == "stop: salt is better"
+    assert {(row["method"], row["success"]) for row in read_rows(folder)} == {
+        ("salt", True),
+        ("frozen", False),
+    }
+
+
+def test_the_key_does_not_follow_from_the_plan(tmp_path):
+    settings = plan(tmp_path / "run", PLAN + "blind: true")
+    assert {draw_key(settings)["A"]["method"] for _ in range(40)} == {"frozen", "salt"}
+
+
+def test_a_coded_export_is_no_link_to_a_name_and_follows_the_plan(tmp_path):
+    for name in ("salt", "retrained"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "weights").write_text(name)
+        assert coded_exports(tmp_path / "run", {"A": str(tmp_path / name)}) == {
+            "A": f"{tmp_path}/run/exports/A"
+        }
+        copy = (tmp_path / "run/exports/A/weights").resolve()
+        assert copy.is_relative_to(tmp_path / "run") and copy.read_text() == name
+    assert (tmp_path / "salt/weights").read_text() == "salt"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (PLAN + "blind: maybe", "true or false"),
+        (PLAN + "margin: 10", "from 0 to 0.5"),
+        (PLAN.replace("frozen, ", "") + "sequential: true", "to compare"),
+    ],
+)
+def test_a_bad_design_is_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        plan(tmp_path / "run", text)
