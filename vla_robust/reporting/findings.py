@@ -23,6 +23,8 @@ def is_real(summary: Mapping[str, Any]) -> bool:
 def advice_lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """For each comparison that may stop early, what to do, and the evidence."""
     for entry in summary["sequential"]:
+        if entry["verdict"] == "go on" and not summary["anytime"]:  # A fixed sheet has its own verdicts.
+            continue
         arm, baseline = entry["arm"], summary["baseline"]
         said = {
             "better": f"stop: {arm} is better",

@@ -104,7 +104,8 @@ def _block(lines: Sequence[Sequence[str]], widths: Sequence[int], labels: int) -
                 piece.translate(_ESCAPES) for piece in re.findall(r"[^\W_]{0,12}.", one_line(text))
             )
         side = "raggedright" if place < labels else "raggedleft"
-        box = rf"\parbox[{'b' if is_heading else 't'}]{{{0.53 * widths[place]:.1f}em}}"
+        ems = max(0.53 * widths[place], 0.65 * min(max(map(len, text.split())), 13))  # Letters can be wide.
+        box = rf"\parbox[{'b' if is_heading else 't'}]{{{ems:.1f}em}}"
         return rf"{box}{{\{side}\strut {escaped}\strut}}"
 
     head, *body = (

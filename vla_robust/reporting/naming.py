@@ -46,10 +46,11 @@ def name_policies(runs: Sequence[Run], labels: Mapping[str, str]) -> dict[tuple[
         for label, policy in run.settings["policies"].items()
     ]
     names = {}
+    every_label = {name: label for run in runs for name, label in run.labels.items()} | dict(labels)
     for recipe, seeds in _recipes(stored):
         name = _common_name(list(seeds))
         for each, seed in seeds.items():
-            names[each.place] = Named(name, each.given or labels.get(name, name), seed, recipe)
+            names[each.place] = Named(name, each.given or every_label.get(name, name), seed, recipe)
     trained = {each.weights for each in stored if each.label == _TRAINED}
     alone = {}
     for each in (each for each in stored if each.place not in names):
@@ -59,7 +60,9 @@ def name_policies(runs: Sequence[Run], labels: Mapping[str, str]) -> dict[tuple[
     for each, name in alone.items():
         short = name if runs[0].real else readable(name)
         short = short if sum(readable(other) == short for other in every) == 1 else name
-        names[each.place] = Named(name, each.given or labels.get(name) or labels.get(short, short))
+        recipe = each.training and each.label == _TRAINED and each.training["recipe"]
+        given = labels.get(name) or labels.get(short) or (recipe and every_label.get(recipe))
+        names[each.place] = Named(name, each.given or given or short)
     return names
 
 

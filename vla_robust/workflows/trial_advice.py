@@ -22,10 +22,10 @@ def size_lines(settings: Mapping[str, Any]) -> Iterator[str]:
     if not tests:
         return
     if (difference := detectable(pairs, ALPHA / tests, sequential)) is None:
-        yield f"With {pairs} pairs for each fault, no difference in success can be shown. Plan more placements."
+        yield f"With {pairs} pairs a fault, no difference in success can be shown. Plan more placements."
     else:
         yield (
-            f"With {pairs} pairs for each fault, this sheet has an {POWER:.0%} chance to show a difference of "
+            f"With {pairs} pairs a fault, this sheet has an {POWER:.0%} chance to show a difference of "
             f"{100 * difference:.0f} points in success, such as {50 - 50 * difference:g}% against "
             f"{50 + 50 * difference:g}%. A smaller one will often stay unclear."
         )

@@ -48,8 +48,10 @@ def run_trials(config: TrialsConfig) -> None:
             return
         if is_blind(manifest) and not config.unblind and len(done) < len(trials):
             print(
-                f"{len(done)} of {len(trials)} trials are done. The sheet is blind, so it has no report until "
-                f"all are, or until you add unblind=true.\n{blind_advice(folder, manifest, rows, config.baseline)}"
+                f"{len(done)} of {len(trials)} trials are done. The sheet is blind, so it has no report "
+                "until all are, or until you add unblind=true.",
+                blind_advice(folder, manifest, rows, config.baseline),
+                sep="\n",
             )
             return
         read_sheet(folder)

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,7 @@ RC: dict[Any, Any] = {
 _GREY = "#555b66"
 _COLOURS = (_GREY, "#0072b2", "#d55e00", "#009e73", "#9a4fb5", "#d99a00", "#3fa5dd", "#cc5c8f", "#8a6d1d")
 _COLOURS += ("#1f2f7a", "#7a9a01", "#a31621")
+_COLOURS += ("#007c83", "#e0457b", "#5a3fc0", "#b5651d", "#2e8b2e", "#8c2d6b", "#4c78c8", "#f08030")
 _MARKERS = "osD^vPX<>ph*"
 _DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (2.5, 1), (7, 2), (3, 1, 1, 1, 1, 1))
 _USUAL = (
@@ -82,7 +83,7 @@ class Look:
         return self.point | {"linestyle": (0, self.dashes) if self.dashes else "-"}
 
 
-SERIES = [Look(colour, marker, ()) for colour, marker in zip(_COLOURS, _MARKERS, strict=True)]
+SERIES = [Look(colour, marker, ()) for colour, marker in zip(_COLOURS, _MARKERS, strict=False)]
 """For what is no variant, such as the faults of a lone one."""
 
 
@@ -93,26 +94,29 @@ def looks(arms: Sequence[Mapping[str, Any]]) -> dict[str, Look]:
     """
     by = "policy" if len({arm["method"] for arm in arms}) == 1 < len(arms) else "method"
     slots = _slots({arm[by] for arm in arms})
-    found, crossed = {}, len(slots) < len(arms)
-    for place, arm in enumerate(arms):
-        slot, rank = slots[arm[by]], sum(other[by] == arm[by] for other in arms[:place])
+    found, crossed, taken = {}, len(slots) < len(arms), set[int]()
+    for name, slot in slots.items():
         # Variants of one colour, such as a method on two policies, differ in line and in fill.
-        marker = _MARKERS[(slot + rank // 2 * 5) % len(_MARKERS)]
-        dashes = _DASHES[(rank if crossed else slot) % len(_DASHES)]
-        found[arm["label"]] = Look(_COLOURS[slot], marker, dashes, rank % 2 == 0)
-    return found
+        for rank, arm in enumerate(arm for arm in arms if arm[by] == name):
+            if rank % 2 == 0:
+                taken.add(marker := _free(slot % len(_MARKERS), range(len(_MARKERS)), taken))
+            dashes = _DASHES[(rank if crossed else slot) % len(_DASHES)]
+            found[arm["label"]] = Look(_COLOURS[slot], _MARKERS[marker], dashes, rank % 2 == 0)
+    return {arm["label"]: found[arm["label"]] for arm in arms}
 
 
 def _slots(names: set[str]) -> dict[str, int]:
+    """Each name's place in `_COLOURS`. Those that are not usual draw from colours of their own."""
     usual = {name: slot for slot, group in enumerate(_USUAL) for name in group}
     slots: dict[str, int] = {}
     for name in sorted(names, key=lambda name: (name not in usual, name)):
-        first = usual.get(name, 1 + keyed_seed(name) % (len(_COLOURS) - 1))
-        free = [
-            slot for slot in (*range(first, len(_COLOURS)), *range(1, first)) if slot not in slots.values()
-        ]
-        slots[name] = free[0] if free else first
+        drawn = len(_USUAL) + keyed_seed(name) % (len(_COLOURS) - len(_USUAL))
+        slots[name] = _free(usual.get(name, drawn), range(len(_COLOURS)), slots.values())
     return slots
+
+
+def _free(first: int, choices: range, taken: Collection[int]) -> int:
+    return next((each for each in (*choices[first:], *choices[1:first]) if each not in taken), first)
 
 
 def wrapped(label: str, width: int) -> str:

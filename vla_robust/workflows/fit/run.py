@@ -1,5 +1,6 @@
 """`vla_robust.run_fit`: the `fit` command as a function."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.errors import InputError
 from vla_robust.workflows.fit.one_shot import adapt
 from vla_robust.workflows.fit.recipes import apply_recipe
+from vla_robust.workflows.fit.seeds import fit_seeds
 from vla_robust.workflows.fit.settings import FitConfig
 from vla_robust.workflows.fit.stages import train_and_evaluate
 from vla_robust.workflows.output import Output
@@ -25,6 +27,8 @@ def run_fit(
 ) -> Path:
     """Train by a recipe, evaluate beside the starting policy, and return the trained policy's folder.
 
+    With `seeds`, it returns `output`, in which each seed has its `seed-N/policy`.
+
     Args:
         recipe: a shipped one, such as "blackout" or "dart", or the path of a recipe's file.
         data: a LeRobot dataset. None records demonstrations in `env`.
@@ -38,8 +42,13 @@ def run_fit(
 
 def fit(config: FitConfig, env_is_chosen: bool, in_sweep: bool = False) -> Path:
     config.check()
-    output = Output.of(config, str(config.name), in_sweep, config.evaluation_only())
-    env_is_chosen = env_is_chosen or config.env != TabletopConfig()
+    fit_one = partial(_fit_one, env_is_chosen=env_is_chosen or config.env != TabletopConfig())
+    if config.seeds:
+        return fit_seeds(config, fit_one, in_sweep)
+    return fit_one(config, Output.of(config, str(config.name), in_sweep, config.evaluation_only()))
+
+
+def _fit_one(config: FitConfig, output: Output, env_is_chosen: bool) -> Path:
     if config.one_shot or config.dart:
         if config.held_out:
             raise InputError(

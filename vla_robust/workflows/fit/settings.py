@@ -1,6 +1,6 @@
 """The settings of `fit`, with those that the one-shot recipes add. Importing them loads no torch."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from vla_robust.arithmetic.settings import DART_ALPHA, Rule, check_alpha
@@ -62,6 +62,8 @@ class DartSettings:
 class FitConfig(Tracked, TrainingSettings):
     name: str | None = None
     """Set by the recipe."""
+    seeds: list[int] | None = None
+    """Train once with each of these as `seed`, and report on the recipe."""
     policy: str | None = None
     data: str | None = None
     """None records `demonstrations` in `env`, once."""
@@ -82,7 +84,7 @@ class FitConfig(Tracked, TrainingSettings):
 
     def evaluation_only(self) -> list[str]:
         """The settings that have no part in the training."""
-        names = ["evaluate", "faults", "evaluation"]
+        names = ["evaluate", "faults", "evaluation", "seeds"]
         if (self.target if self.one_shot or self.dart else self.data) is not None:  # Nothing is recorded.
             names += ["env", "demonstrations", "one_shot.shift", "one_shot.source_arm"]
         return names
@@ -91,6 +93,17 @@ class FitConfig(Tracked, TrainingSettings):
         if self.name is None:
             raise InputError(f"Name a recipe, as in recipe=blackout. Choose from: {', '.join(shipped())}.")
         self.check_logger()
+        if self.seeds is not None:
+            if not self.seeds or len(set(self.seeds)) < len(self.seeds):
+                raise InputError(
+                    f"seeds={self.seeds} needs one seed or more, each once, as in seeds=[0,1,2]."
+                )
+            if self.seed != TrainingSettings.seed or self.evaluation.stop_early:
+                raise InputError(
+                    f"seeds={self.seeds} goes with neither `seed` nor `stop_early`. Leave it out."
+                )
+            for seed in self.seeds:
+                replace(self.training, seed=seed)
 
     @property
     def training(self) -> TrainingSettings:

@@ -28,7 +28,9 @@ from vla_robust.faults import Fault, make_faults
 from vla_robust.policies import describe_policy
 from vla_robust.policies.cameras import match_rig
 from vla_robust.policies.checkpoint.identity import training_settings
+from vla_robust.policies.checkpoint.sources import DEFAULT_POLICY
 from vla_robust.policies.families import family_class
+from vla_robust.records.labels import check_labels
 from vla_robust.reporting.tracking import log_report
 from vla_robust.training.hardware import check_ranks, choose_accelerator, choose_precision
 from vla_robust.training.plan import TrainingPlan, check_settings, check_training, training_faults
@@ -168,6 +170,14 @@ def evaluate_export(
             if others and settings.precision == "stored":
                 # The export is in fp32 whatever the start was in, and only the training is to be compared.
                 settings = replace(settings, precision="fp32")
+            if run_plan and config.seeds and config.seed != config.seeds[0] and "before" in policies:
+                # The first seed has run it. It still places the onsets, so that all seeds are paired.
+                before = str(policies.pop("before") or DEFAULT_POLICY)
+                if settings.reference in (None, "before"):
+                    settings = replace(settings, reference=before)
+                settings = replace(
+                    settings, labels={k: v for k, v in settings.labels.items() if k != "before"}
+                )
             if run_plan:
                 run_plan = replace(run_plan, settings=settings)
                 folder, summary = evaluate(run_plan, policies, first, config.cameras, or_beside=True)
@@ -189,6 +199,8 @@ def _checked_run_plan(config: FitConfig, plan: TrainingPlan | None) -> RunPlan:
         check_robot(plan.start, run_plan.spec, config.cameras)
     elif plan:
         _check_dataset(plan, run_plan.spec, config.cameras)
+    names = ["after", str(config.name), *_before(config)]
+    check_labels(config.evaluation.labels, names, [FROZEN], [fault.label for fault in run_plan.faults])
     if config.evaluation.reference not in (None, "after", *_before(config)):
         run_plan.admit(config.evaluation.reference, config.cameras)
     for source in _before(config).values():
