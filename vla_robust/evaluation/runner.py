@@ -15,6 +15,7 @@ from vla_robust.core.progress import ProgressBar
 from vla_robust.core.ranks import ALONE, Ranks
 from vla_robust.core.seeding import keyed_seed
 from vla_robust.errors import InputError, SimulatorError
+from vla_robust.evaluation.early_stopping import next_places
 from vla_robust.evaluation.episodes.episode_runner import EpisodeRunner
 from vla_robust.evaluation.growth import claim_growing, folder_to_grow
 from vla_robust.evaluation.identity import cache_path, run_code, running
@@ -100,30 +101,38 @@ def evaluate(
                 f"{len(jobs) - len(places)} are stored already.",
                 flush=True,
             )
-        if missing := [jobs[place] for place in places]:
+        missing, stops = [jobs[place] for place in places], plan.settings.stop_early
+
+        def next_jobs() -> list[Job]:
+            return [jobs[place] for place in ranks.lead(lambda: next_places(plan, jobs, output))]
+
+        if due := next_jobs() if stops else missing:
             needed = [reference] if reference and reference not in policies.values() else []
             needed += policies.values()
-            mine = shard(missing, ranks.rank, ranks.size)
             with (
                 running(plan, manifest, output if ranks.leads else None),
-                _pool(plan, needed, len(mine), ranks) as pool,
+                _pool(plan, needed, len(shard(missing, ranks.rank, ranks.size)), ranks) as pool,
             ):
-                platform = _prepare(plan, needed, missing, pool, manifest, output, ranks)
-                mine = list(equipped(plan, mine, output))
+                platform, run = _prepare(plan, needed, missing, pool, manifest, output, ranks), pool.run
                 if reference:
                     folder = cache_path(
                         "references", plan, reference, plan.settings.seed, plan.batch, platform
                     )
-                    rows = References(reference, pool.run, folder).run_all(mine)
-                else:
-                    rows = pool.run(mine)
-                _store_all(rows, store if ranks.leads else None, len(missing), ranks)
-            if lost := [line for lines in ranks.gather(pool.lost) for line in lines]:
+                    run = References(reference, pool.run, folder).run_all
+                while due:
+                    mine = list(equipped(plan, shard(due, ranks.rank, ranks.size), output))
+                    _store_all(run(mine), store if ranks.leads else None, len(due), ranks)
+                    lost = [line for lines in ranks.gather(pool.lost) for line in lines]
+                    due = next_jobs() if stops and not lost else []
+            if lost:
                 raise SimulatorError(
                     "The simulator or server failed these episodes at every attempt, so the run is "
                     f"unfinished. What ran is stored in {output}; repeat the command to try the rest.\n"
                     + "\n".join(lost)
                 )
+        if stops and ranks.leads:
+            manifest["sequential"]["settled"] = True
+            write_json(output / MANIFEST, manifest)
         return Evaluated(output, write_report([output], output) if ranks.leads else {})
 
 

@@ -94,6 +94,8 @@ def _draw(
         offset, apart = (rank - (len(arms) - 1) / 2) * step, 0.022 / pitch * bool(seeds)
         for of_seeds in (False, True):
             own = [each for each in records if each["arm"] == arm and bool(each.get("seed")) == of_seeds]
+            if not own:
+                continue
             ys = [
                 faults.index(each["fault"]) + offset + (1.3 * apart if of_seeds else -apart) for each in own
             ]

@@ -1,6 +1,6 @@
 """The settings of `fit`, with those that the one-shot recipes add. Importing them loads no torch."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from vla_robust.arithmetic.settings import DART_ALPHA, Rule, check_alpha
@@ -102,8 +102,6 @@ class FitConfig(Tracked, TrainingSettings):
                 raise InputError(
                     f"seeds={self.seeds} goes with neither `seed` nor `stop_early`. Leave it out."
                 )
-            for seed in self.seeds:
-                replace(self.training, seed=seed)
 
     @property
     def training(self) -> TrainingSettings:
