@@ -75,5 +75,5 @@ def test_a_stopped_run_stays_stopped_until_the_rule_is_dropped(finishing, tmp_pa
 
 def test_one_variant_has_nothing_to_settle(tmp_path):
     with pytest.raises(InputError, match="second policy or method"):
-        run_benchmark(stop_early=True, output=tmp_path / "run")
+        run_benchmark(**RUN | {"methods": ["frozen"]}, output=tmp_path / "run")
     assert not (tmp_path / "run").exists()

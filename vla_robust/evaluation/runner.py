@@ -15,7 +15,7 @@ from vla_robust.core.progress import ProgressBar
 from vla_robust.core.ranks import ALONE, Ranks
 from vla_robust.core.seeding import keyed_seed
 from vla_robust.errors import InputError, SimulatorError
-from vla_robust.evaluation.early_stopping import next_places
+from vla_robust.evaluation.early_stopping import next_places, stopping_record
 from vla_robust.evaluation.episodes.episode_runner import EpisodeRunner
 from vla_robust.evaluation.growth import claim_growing, folder_to_grow
 from vla_robust.evaluation.identity import cache_path, run_code, running
@@ -262,5 +262,6 @@ def _manifest(
         "training": training,
         "versions": library_versions(),
         "renderer": NOT_STARTED,
+        **stopping_record(plan, training),
         **server_records(plan.servers.values()),
     }
