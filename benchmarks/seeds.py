@@ -11,6 +11,7 @@ import argparse
 import numpy as np
 from scipy import special
 
+from vla_robust.metrics.bounded_mean import BoundedMean
 from vla_robust.metrics.statistics import ALPHA, compare
 
 SIZES = ((2, 100), (3, 20), (3, 100), (3, 500), (5, 100))
@@ -50,7 +51,10 @@ def clear(case, seeds, states, draws):
         first, second = (
             (own < rates(rng, seeds)[:, None]).ravel() for own, rates in zip(luck, case, strict=True)
         )
-        found.append([compare(first, second, state, seeds=each).p <= ALPHA for each in (seed, None)])
+        totals, counts = np.bincount(state, 1.0 * second - first), np.full(states, seeds)
+        rival = min(BoundedMean(sign * totals, counts, -1, seeds).p_value(0) for sign in (1, -1)) <= ALPHA / 2
+        # Ours is never the surer of the two, and takes much longer.
+        found.append([rival and compare(first, second, state, seeds=seed).p <= ALPHA, rival])
     return np.mean(found, axis=0)
 
 
@@ -60,9 +64,8 @@ def main():
     draws = parser.parse_args().draws
     for title, cases in (("False verdicts", EQUAL), ("True differences found", UNEQUAL)):
         sizes = " | ".join(f"{seeds} × {states}" for seeds, states in SIZES)
-        print(
-            f"\n{title} in %: ours / seeds ignored\n\n| Seeds × states | {sizes} |\n|---|{'---:|' * len(SIZES)}"
-        )
+        print(f"\n{title} in %: ours / seeds ignored\n")
+        print(f"| Seeds × states | {sizes} |\n|---|{'---:|' * len(SIZES)}")
         for name, case in cases.items():
             cells = (" / ".join(f"{100 * each:.1f}" for each in clear(case, *size, draws)) for size in SIZES)
             print(f"| {name} | {' | '.join(cells)} |", flush=True)

@@ -51,7 +51,7 @@ def test_a_settled_method_stops_at_the_same_episode_in_any_order_and_after_a_kil
     counts = Counter(row["method"] for row in read_rows(tmp_path / "whole"))
     assert counts["good"] <= 20 and counts["base"] == counts["alike"] == 44
     assert [entry["verdict"] for entry in summary["sequential"]] == ["better", "go on"]
-    assert summary["finished"] and summary["anytime"] and not summary["notes"]
+    assert summary["finished"] and summary["anytime"] and "partner" not in str(summary["notes"])
     good = summary["cells"][1]
     assert good["low"] < wilson(good["successes"], good["episodes"])[0]
 

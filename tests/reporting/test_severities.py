@@ -72,6 +72,13 @@ def test_faults_form_a_curve_if_only_their_severity_differs(tmp_path, entries, c
     assert {each["half_is"] for each in found} == {None}
 
 
+def test_a_combined_fault_is_compared_with_its_worst_part(tmp_path):
+    faults = ["clean", "fog:3@start", "light", "fog:3+light@start", "fog:3+zoom_blur"]
+    (entry,) = summarize([load_run(swept(tmp_path / "run", faults, [40, 30, 20, 4, 0]))])["combined"]
+    assert (entry["fault"], entry["against"], entry["if_independent"]) == (faults[3], "light", 0.375)
+    assert (entry["success"]["difference"], entry["success"]["verdict"]) == (-0.4, "worse")
+
+
 def test_the_intervals_hold_the_truth():
     rng, severities, rates = (
         np.random.default_rng(0),

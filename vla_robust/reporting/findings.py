@@ -63,6 +63,16 @@ def scope(summary: Mapping[str, Any]) -> Iterator[str]:
         yield ANYTIME.format(unit="trial" if is_real(summary) else "episode")
 
 
+def shown_indicators(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """Without those that the environment never measured. A sheet keeps them, since it has their columns."""
+    measured = [cell["indicators"]["episode"] for cell in summary["cells"]]
+    return {
+        name: kind
+        for name, kind in summary["indicators"].items()
+        if is_real(summary) or any(each[name]["episodes"] for each in measured)
+    }
+
+
 def unrecorded(summary: Mapping[str, Any], comparison: Mapping[str, Any]) -> bool:
     """Whether no harmful event was measured, or recorded by the operator, on both sides of any pair."""
     paired = comparison["indicators"]["episode"]

@@ -21,12 +21,13 @@ from vla_robust.reporting.findings import (
     clear_indicators,
     is_real,
     overall,
+    shown_indicators,
     unrecorded,
     worse_elsewhere,
 )
 from vla_robust.reporting.opening import opening
 from vla_robust.reporting.plots import gap_plots, trace_plots
-from vla_robust.reporting.tables import seed_table, severity_table, subgoal_table
+from vla_robust.reporting.tables import combined_table, seed_table, severity_table, subgoal_table
 from vla_robust.reporting.trace_tables import trace_tables
 
 _CLIP_BYTES = 25_000_000
@@ -55,6 +56,7 @@ def render_page(summary: Mapping[str, Any], figures: Sequence[tuple[Chart, bytes
     )
     templates.globals.update(
         summary=summary,
+        indicators=shown_indicators(summary),
         why_withheld=WHY_WITHHELD,
         arm_heading=formats.ARM,
         real=is_real(summary),
@@ -77,6 +79,7 @@ def render_page(summary: Mapping[str, Any], figures: Sequence[tuple[Chart, bytes
         advice=list(advice_lines(summary)),
         figures=[(chart, _data_uri("image/svg+xml", svg)) for chart, svg in figures],
         severities=severity_table(summary),
+        combined=combined_table(summary),
         seeds=seed_table(summary),
         tasks=list(dict.fromkeys(task["task"] for cell in summary["cells"] for task in cell["tasks"])),
         plots=_embedded(gap_plots(summary)),

@@ -9,6 +9,7 @@ from vla_robust.metrics.sequential import GO_ON
 from vla_robust.records.row import pick
 from vla_robust.records.runs import Run
 from vla_robust.reporting.cells import Cell
+from vla_robust.reporting.combined import describe_combined
 from vla_robust.reporting.comparisons import SHOWN, Match, contrast, judge, match, recovered
 from vla_robust.reporting.notes import episode_notes, pairing_notes, run_notes
 from vla_robust.reporting.results import Arm, Condition, Results
@@ -55,7 +56,8 @@ def summarize(
     against_own = list(_against_own_policy(cells, reference))
     own_gains, own_pooled = _gains(against_own, clean), list(_pooled(results.arms, against_own, clean))
     costs = [_labels(m) | contrast([m]) for m in against_clean if m.episodes]
-    for table in (gains, pooled, costs, own_gains, own_pooled):
+    combined = list(describe_combined(cells))
+    for table in (gains, pooled, costs, combined, own_gains, own_pooled):
         judge(table)
     by_replan = describe_traces(results, reference)
     if anytime:
@@ -90,6 +92,7 @@ def summarize(
         "pooled": pooled,
         "own_gains": [*own_gains, *own_pooled],
         "costs": costs,
+        "combined": combined,
         "averages": list(_averages(results, cells)),
         "severities": list(describe_severities(cells)),
         **by_replan,

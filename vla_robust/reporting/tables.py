@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from vla_robust.reporting.findings import WHY_WITHHELD, is_real
+from vla_robust.reporting.findings import WHY_WITHHELD, is_real, shown_indicators
 from vla_robust.reporting.formats import (
     ARM,
     MISSING,
@@ -30,6 +30,7 @@ def build_tables(summary: _Summary) -> list[Table]:
         _methods(summary),
         seed_table(summary),
         severity_table(summary),
+        combined_table(summary),
         _tasks(summary),
         subgoal_table(summary),
         _indicators(summary),
@@ -98,6 +99,25 @@ def severity_table(summary: _Summary) -> Table:
     return Table("severity", caption, records, [ARM, "Fault", "Sweep", "Area %", "Half lost at"], lines, 2)
 
 
+def combined_table(summary: _Summary) -> Table:
+    keys = ("arm", "fault", "against", "if_independent")
+    records = [{key: entry[key] for key in keys} | entry["success"] for entry in summary["combined"]]
+    lines = [
+        [
+            *(r["arm"], r["fault"], r["against"]),
+            *(number(r[key]) for key in ("baseline", "candidate", "if_independent")),
+            *(change(r), p_value(r["p_holm"])),
+        ]
+        for r in records
+    ]
+    caption = (
+        "Success in % under a combined fault, under its worst part alone, and if each part took its share of "
+        "the clean success independently. The change from the worst part is paired, with its 95% interval."
+    )
+    header = [ARM, "Fault", "Worst part", "Alone", "Combined", "If independent", "Change", "p (Holm)"]
+    return Table("combined", caption, records, header, lines, 3)
+
+
 def _count(cell: _Summary) -> str:
     sizes = [seed["episodes"] for seed in cell["seeds"]]
     return f"{len(sizes)}×{sizes[0]}" if len(set(sizes)) == 1 else str(cell["episodes"])
@@ -162,20 +182,18 @@ def _tasks(summary: _Summary) -> Table:
 
 
 def _indicators(summary: _Summary) -> Table:
-    records, lines = [], []
+    records, lines, kinds = [], [], shown_indicators(summary)
     for cell in summary["cells"]:
         for scope, entries in cell["indicators"].items():
             place = {"arm": cell["arm"], "fault": cell["fault"], "scope": scope}
             records += [place | {"indicator": name} | entry for name, entry in entries.items()]
-            means = [
-                number(entries[name]["mean"], kind["harm"]) for name, kind in summary["indicators"].items()
-            ]
+            means = [number(entries[name]["mean"], kind["harm"]) for name, kind in kinds.items()]
             if is_real(summary):
-                counts = (entries[name]["episodes"] for name in summary["indicators"])
+                counts = (entries[name]["episodes"] for name in kinds)
                 means = [f"{mean} (n={count})" for mean, count in zip(means, counts, strict=True)]
             over = _over(summary, scope)
             lines.append([cell["fault"], cell["arm"], over, number(cell["success"]), *means])
-    titles = [f"{kind['title']} ({kind['unit']})" for kind in summary["indicators"].values()]
+    titles = [f"{kind['title']} ({kind['unit']})" for kind in kinds.values()]
     caption = "Physical indicators over the whole episode and over the window after the onset."
     if is_real(summary):
         caption = "The operator's labels, over the n trials in which each was recorded."
