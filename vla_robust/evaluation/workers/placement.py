@@ -5,11 +5,11 @@ import os
 import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 import torch
 
+from vla_robust.core.limits import cgroup_limits
 from vla_robust.core.ranks import Ranks
 from vla_robust.envs.base import EnvConfig
 
@@ -155,23 +155,6 @@ def survey(gpus: Sequence[int], ranks: Ranks) -> Machine:
     )
 
 
-def cgroup_limits(root: Path = Path("/")) -> tuple[float, float]:
-    """The cores and bytes to which a container or a Slurm job is held, while the system reports them all."""
-    cores = memory = float("inf")
-    for line in _words(root / "proc/self/cgroup"):
-        controllers, _, group = line.partition(":")[2].partition(":")
-        for level in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
-            folder = root / "sys/fs/cgroup" / controllers / level
-            limit = _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
-            quota = _words(folder / "cpu.max") + _words(folder / "cpu.cfs_quota_us")
-            quota += _words(folder / "cpu.cfs_period_us")
-            if limit and limit[0].isdigit():
-                memory = min(memory, int(limit[0]))
-            if len(quota) == 2 and quota[0].isdigit():
-                cores = min(cores, int(quota[0]) / int(quota[1]))
-    return cores, memory
-
-
 def _free_bytes(gpu: int) -> int:
     try:
         return torch.cuda.mem_get_info(gpu)[0]
@@ -181,10 +164,3 @@ def _free_bytes(gpu: int) -> int:
 
 def _cores() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-
-
-def _words(path: Path) -> list[str]:
-    try:
-        return path.read_text().split()
-    except OSError:
-        return []
