@@ -10,7 +10,7 @@ from vla_robust.policies import load_policy
 from vla_robust.policies.withholding import state_is_withheld
 from vla_robust.training import run
 
-RECIPES = ("finetune", "blackout", "delayed", "corruptions", "combined", "patch_defence")
+RECIPES = ("finetune", "blackout", "delayed", "corruptions", "combined", "robust", "patch_defence")
 SHORT = ("trainer.max_steps=2", "trainer.batch_size=8", "evaluate=false", "output=run")
 
 

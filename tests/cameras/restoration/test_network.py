@@ -23,7 +23,7 @@ def test_a_thing_is_part_of_the_scene_to_restore_and_no_fault(monkeypatch):
     for name, share in {"CLEAN": 1, "WITH_THINGS": 1, "MOVED": 0, "LIVE": 0}.items():
         monkeypatch.setattr(lessons, name, share)
     frames = torch.full((12, 3, 48, 64), 100 / 255)
-    seen, scene, weights = lessons.make_lesson(frames, np.random.default_rng(0))
+    seen, scene, _, weights = lessons.make_lesson(frames, np.random.default_rng(0))
     things = (scene - frames).abs().amax(dim=1, keepdim=True) > 0.1
     assert torch.equal(seen, scene) and things.flatten(1).any(dim=1).sum() >= 8
     assert weights[things].min() > 3 * weights[~things].median()

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from vla_robust.cameras.distortions.draws import Draws
 
-SHAPES = 3
+SHAPES, BRANCHES = 3, 4
 
 
 def speckle(frames: Tensor, draws: Draws) -> Tensor:
@@ -42,6 +42,29 @@ def cover(frames: Tensor, draws: Draws) -> Tensor:
         size = torch.where(is_one_body, 0.7 * size, draws.log_uniform(0.025, 0.15))
         colour = torch.where(is_one_body, colour, draws.colour())
     return frames
+
+
+def limb(frames: Tensor, draws: Draws) -> Tensor:
+    """A rounded, opaque body with thinner branches, often in the scene's own hue, where it is hard to see."""
+    (x, y), heading, radius = _anywhere(draws), draws.uniform(0, 2 * torch.pi), draws.log_uniform(0.025, 0.22)
+    right, down, branched = draws.x - 0.7 * x, draws.y - 0.7 * y, draws.chance(0.6)
+    depth = _capsule(right, down, heading, draws.uniform(-0.6, 1.5).clamp_(min=0), radius)
+    for _ in range(BRANCHES):
+        angle, length = heading + torch.pi + 0.7 * draws.normal(), radius * draws.uniform(1, 3.5) * branched
+        depth = torch.maximum(depth, _capsule(right, down, angle, length, radius * draws.uniform(0.2, 0.6)))
+    alike = frames.mean(dim=(2, 3), keepdim=True) * draws.log_uniform(0.4, 1.7) + 0.05 * draws.normal(3)
+    rim = (1 - depth / (radius * draws.uniform(0.3, 1))).clamp_(0, 1) * draws.uniform(-0.15, 0.45).clamp_(
+        min=0
+    )
+    colour = torch.where(draws.chance(0.65), alike, draws.colour()) * (1 - rim) + 0.02 * draws.field(3, 24)
+    inside = (depth * draws.side * draws.log_uniform(0.3, 2) + 0.5).clamp_(0, 1)
+    return torch.lerp(frames, colour.clamp_(0, 1), inside)
+
+
+def _capsule(right: Tensor, down: Tensor, angle: Tensor, length: Tensor, radius: Tensor) -> Tensor:
+    """How deep each pixel lies within `radius` of a segment from the origin."""
+    along = torch.minimum((right * angle.cos() + down * angle.sin()).clamp_(min=0), length)
+    return radius - torch.hypot(right - along * angle.cos(), down - along * angle.sin())
 
 
 def _anywhere(draws: Draws) -> tuple[Tensor, Tensor]:

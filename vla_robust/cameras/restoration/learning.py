@@ -81,7 +81,7 @@ def learn_restorer(
     steps = 0
     if not (settings == RestoreSettings() and start and _suits(start, network, spared)):
         frames = {name: torch.cat([own[each] for each in rest]).to(device) for name, own in episodes.items()}
-        module = RestorerModule(network, settings.lr, features, settings.feature_weight, seed)
+        module = RestorerModule(network, features=features, feature_weight=settings.feature_weight, seed=seed)
         network, steps = train_restorer(module, frames, settings, autocast, tick), settings.steps or STEPS
     weights = {name: weight.half() for name, weight in network.state_dict().items()}
     network = RestorerNetwork.of(weights)
@@ -95,7 +95,7 @@ def gain(network: RestorerNetwork, frames: Tensor) -> float:
     """By how many dB it lowers the error of randomly distorted frames. The draws are the same everywhere."""
     gains, device = [], network.judge.weight.device
     for part, rows in enumerate(torch.linspace(0, len(frames) - 1, EXAMINED).long().split(AT_ONCE)):
-        seen, scene, _ = make_lesson(as_batch(frames[rows]), keyed_rng("examination", part))
+        seen, scene, *_ = make_lesson(as_batch(frames[rows]), keyed_rng("examination", part))
         restored = network(seen.to(device))[0].clamp(0, 1).cpu()
         before, after = ((each - scene).square().mean(dim=(1, 2, 3)) for each in (seen, restored))
         gains.append(10 * (before / after)[before > (4 / 255) ** 2].log10())

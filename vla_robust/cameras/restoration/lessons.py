@@ -12,17 +12,19 @@ from torch.nn import functional as F
 
 from vla_robust.cameras.distortions.draws import Draws
 from vla_robust.cameras.distortions.family import REVERSIBLE, distort
-from vla_robust.cameras.distortions.occlusion import cover
+from vla_robust.cameras.distortions.occlusion import cover, limb
 
-CLEAN, WITH_THINGS, MOVED, LIVE = 0.15, 0.4, 0.12, 0.25
-"""The shares of the scenes that stay undistorted, get things, are seen from elsewhere, and get a live
-camera's slight noise and drift, which is no fault."""
+CLEAN, WITH_THINGS, MOVED, LIVE = 0.15, 0.33, 0.12, 0.25
+"""The shares of the scenes that stay undistorted, get each kind of thing, are seen from elsewhere, and
+get a live camera's slight noise and drift, which is no fault."""
 THINGS_WEIGHT, CONTRAST_WEIGHT = 4.0, 12.0
 
 
 class Lesson(NamedTuple):
     seen: Tensor
     scene: Tensor
+    bare: Tensor
+    """The scene without the things."""
     weights: Tensor
     """How much each pixel counts: more on the things, and on whatever small stands out."""
 
@@ -35,14 +37,15 @@ def make_lesson(frames: Tensor, rng: np.random.Generator) -> Lesson:
     if (rows := draws.select(rng.random(len(frames)) < LIVE)) is not None:
         scene[rows] = _live(scene[rows], draws)
     bare = scene.clone()
-    if (rows := draws.select(rng.random(len(frames)) < WITH_THINGS)) is not None:
-        scene[rows] = cover(scene[rows], draws)
+    for add in (cover, limb):
+        if (rows := draws.select(rng.random(len(frames)) < WITH_THINGS)) is not None:
+            scene[rows] = add(scene[rows], draws)
     things = ((scene - bare).abs().amax(dim=1, keepdim=True) * 10).clamp_(max=1)
-    scene = scene.mul_(255).round_().div_(255)
+    scene, bare = (each.mul_(255).round_().div_(255) for each in (scene, bare))
     seen = scene.clone()
     if (rows := draws.select(rng.random(len(frames)) >= CLEAN)) is not None:
         seen[rows] = distort(scene[rows], rng, REVERSIBLE)
-    return Lesson(seen, scene, 1 + THINGS_WEIGHT * things + CONTRAST_WEIGHT * _standing_out(scene))
+    return Lesson(seen, scene, bare, 1 + THINGS_WEIGHT * things + CONTRAST_WEIGHT * _standing_out(scene))
 
 
 def _moved(frames: Tensor, draws: Draws) -> Tensor:

@@ -29,6 +29,8 @@ Features = Callable[[str, Tensor], Tensor]
 
 BATCH_PIXELS, FEWEST_FRAMES, MOST_FRAMES = 2**19, 4, 32
 WARMUP, GATE_WEIGHT = 0.03, 0.04
+HIDING_WEIGHT, KEPT, FAINT, SMALL = 0.2, 0.85, 0.04, 0.01
+"""A thing must keep this share of its contrast. Fainter or smaller than that, it counts less."""
 UNHARMED, HARMED = 1 / 255, 4 / 255
 """Between these root mean square changes, a frame's label rises from clean to distorted."""
 
@@ -69,6 +71,7 @@ class RestorerModule(LightningModule):
         harm = (lesson.seen - lesson.scene).square().mean(dim=(1, 2, 3)).sqrt()
         labels = ((harm - UNHARMED) / (HARMED - UNHARMED)).clamp(0, 1)
         loss = pixel_loss(restored, lesson) + GATE_WEIGHT * F.binary_cross_entropy_with_logits(scores, labels)
+        loss = loss + HIDING_WEIGHT * hiding_loss(restored, lesson)
         if self.features:
             counts = [len(frames) for frames in cameras.values()]
             pairs = zip(cameras, restored.split(counts), lesson.scene.split(counts), strict=True)
@@ -100,6 +103,18 @@ def pixel_loss(restored: Tensor, lesson: Lesson) -> Tensor:
     return (squares + 1e-5).sqrt().mean() + 0.5 * errors.abs().mean()
 
 
+def hiding_loss(restored: Tensor, lesson: Lesson) -> Tensor:
+    """The share of the things' contrast that is missing. A faint thing counts as much as a bright one.
+
+    A hand in the table's colour could also be a shadow. This settles such doubts in favour of the hand.
+    """
+    things = lesson.scene - lesson.bare
+    contrast = things.square().mean(dim=1)
+    lacking = (KEPT * contrast - ((restored - lesson.bare) * things).mean(dim=1)) / (contrast + FAINT**2)
+    area = (contrast / (contrast + FAINT**2)).mean(dim=(1, 2))
+    return (lacking.clamp(0, 1.5).mean(dim=(1, 2)) / (area + SMALL)).mean()
+
+
 def _distance(ours: Tensor, true: Tensor) -> Tensor:
     ours, true = (F.layer_norm(each.float(), each.shape[-1:]) for each in (ours, true))
     return ((ours - true).square().mean(dim=(1, 2)) + 1e-4).sqrt()
@@ -116,6 +131,7 @@ def train_restorer(
     device, steps = next(iter(frames.values())).device, settings.steps or STEPS
     pixels = max(each.shape[1] * each.shape[2] for each in frames.values())
     size = settings.batch_size or min(max(BATCH_PIXELS // pixels, FEWEST_FRAMES), MOST_FRAMES)
+    module.lr = settings.lr * min(1, size / MOST_FRAMES) ** 0.5
     with _on_its_own(), ProgressBar("Training the restorer", steps, "step") as bar:
         Trainer(
             accelerator=device.type,

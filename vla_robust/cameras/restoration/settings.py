@@ -12,7 +12,7 @@ class RestoreSettings:
     """Attributes:
     steps: None takes a shipped restorer as it is if it suits the frames, and else trains for 3,000 steps.
     batch_size: frames in a step. None means 32 small ones, down to 4 at 640 × 480.
-    lr: the peak learning rate.
+    lr: the peak learning rate, for a batch of 32 or more. It falls with the square root of a smaller one.
     feature_weight: how much the distance between the policy's visual features counts, beside the pixels'.
     scratch: start from random weights, and not from the shipped restorer of the nearest frame size.
     """
