@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from vla_robust.core.fingerprint import identify, in_use
 from vla_robust.core.seeding import keyed_seed
 from vla_robust.core.sources import Code, own_code, versions
 from vla_robust.envs.base import environment_code
-from vla_robust.evaluation.plan import RunPlan
+from vla_robust.evaluation.plan import Plan, RunPlan
 from vla_robust.faults import Fault
 from vla_robust.policies import PolicyInfo
 from vla_robust.policies.adapters.remote.info import ServerInfo
@@ -57,18 +58,20 @@ def cache_path(kind: str, plan: RunPlan, policy: PolicyInfo, *more: Any) -> Path
 
 
 @contextmanager
-def running(plan: RunPlan, manifest: dict[str, Any], output: Path | None) -> Iterator[None]:
+def running(plan: Plan, manifest: dict[str, Any], output: Path | None) -> Iterator[None]:
     """What episodes leave behind does not keep their run from resuming: their state, and the files they made.
 
     `output` is None on a rank that does not write.
     """
+    envs = [plan.env] if isinstance(plan, RunPlan) else []
     try:
-        with in_use(type(plan.env), *plan.methods, *plan.faults):
+        with in_use(*map(type, envs), *chain(*plan.stacks.values()), *plan.faults):
             yield
     finally:
         if output:
-            now, began = (_files(code) for code in (run_code(plan, {}), manifest["code"]))
-            if made := now - began - set(manifest.get("written", ())):
+            code = parts_code({}, {}, plan.stacks.items(), plan.faults)
+            now = _files(code | {"env": environment_code(envs[0]) if envs else {}})
+            if made := now - _files(manifest["code"]) - set(manifest.get("written", ())):
                 manifest.setdefault("written", []).extend(sorted(made))
                 write_json(output / MANIFEST, manifest)
 

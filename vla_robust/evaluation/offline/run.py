@@ -17,7 +17,6 @@ from vla_robust.callbacks.stacks import MethodEntry, oracle_labels
 from vla_robust.control.assembly import Assembly, load_for_run
 from vla_robust.control.calibration import find_calibration
 from vla_robust.core.files import MANIFEST, write_json
-from vla_robust.core.fingerprint import in_use
 from vla_robust.core.observation import ACTION, STATE
 from vla_robust.core.progress import ProgressBar
 from vla_robust.core.ranks import ALONE, Ranks
@@ -27,7 +26,7 @@ from vla_robust.data.source import DatasetSource
 from vla_robust.envs.base import EnvSpec
 from vla_robust.errors import InputError
 from vla_robust.evaluation.growth import claim_growing, folder_to_grow
-from vla_robust.evaluation.identity import parts_code
+from vla_robust.evaluation.identity import parts_code, running
 from vla_robust.evaluation.offline.moments import Moments
 from vla_robust.evaluation.offline.plan import ReplayPlan, open_recording, plan_replay
 from vla_robust.evaluation.offline.replayer import Cell, Replayer
@@ -106,7 +105,7 @@ def evaluate_recording(
                 record_platform(output, manifest, {"versions": library_versions(), "renderer": NO_RENDERER})
             if ranks.size > 1 and (gpus := rank_gpus(plan.device, ranks)):
                 plan = replace(plan, device=f"cuda:{gpus[0]}")
-            held.enter_context(in_use(*plan.methods, *plan.faults))
+            held.enter_context(running(plan, manifest, output if ranks.leads else None))
             for label, episodes in work.items():
                 _replay(plan, label, episodes, manifest, output, store if ranks.leads else None, ranks)
         return Evaluated(output, write_report([output], output) if ranks.leads else {})
@@ -269,7 +268,10 @@ def _manifest(
         | ({"weak_policy": plan.weak_policies[label].hash} if plan.weak_policies else {})
         for label, info in plan.policies.items()
     }
-    given = {name: getattr(recording, name) for name in asdict(RecordingSettings())} | {"cameras": cameras}
+    given = {name: getattr(recording, name) for name in asdict(RecordingSettings())} | {
+        "cameras": cameras,
+        "server": plan.settings.server,
+    }
     shared = own_code("evaluation.offline", without=["faults"]) | versions("lerobot")
     return {
         "kind": OFFLINE,

@@ -10,6 +10,8 @@ from vla_robust.reporting.results import Arm, Condition, Episode, Results
 
 NO_EFFECT = 0.02
 """A black camera that shifts the actions by less has no effect on them."""
+NEAR_SPREAD = 1.2
+"""Up to this many spreads it has little. A server cannot be seeded, so its least shift is about one."""
 POOR_FIT = 0.8
 """As a share of the error of always sending the recording's mean action."""
 PARTS = 10
@@ -41,7 +43,7 @@ def describe_policy(
             (each.traces["step"], each.traces["action_shift"], each.row["steps"] or 1)
             for each in frozen.get(name, ())
         )
-        effect = "none" if shift < NO_EFFECT else "within its sampling spread" if shift <= spread else "clear"
+        effect = "none" if shift < NO_EFFECT else "little" if shift <= NEAR_SPREAD * spread else "clear"
         cameras.append(
             {"name": name, "action_shift": shift, "effect": effect, "black": black, "frozen": stale}
         )

@@ -15,7 +15,9 @@ from vla_robust.reporting.figures.style import SERIES, Look, looks
 KINDS = ("cameras", "severity")
 _Records = Sequence[Mapping[str, Any]]
 _SPREAD: dict[str, Any] = {"color": "#e3e6ec", "linewidth": 6, "solid_capstyle": "butt"}
-_WITHOUT = {"black": SERIES[0], "frozen": Look(SERIES[1].colour, SERIES[1].marker, (4, 1.5), filled=False)}
+_NAMES = {"black": "black", "frozen": "stuck"}
+"""A legend cannot say frozen, which is also what no method is called."""
+_WITHOUT = {"black": SERIES[0], "stuck": Look(SERIES[1].colour, SERIES[1].marker, (4, 1.5), filled=False)}
 
 
 def replay_charts(summary: Mapping[str, Any]) -> list[Chart]:
@@ -24,14 +26,14 @@ def replay_charts(summary: Mapping[str, Any]) -> list[Chart]:
     over_time = [
         {
             "panel": camera["name"] + f" ({policy['label']})" * (len(policies) > 1),
-            "series": fault,
+            "series": _NAMES[fault],
             "at": 100 * point["time"],
             "action_shift": point["action_shift"],
             "sampling_spread": policy["sampling_spread"],
         }
         for policy in policies
         for camera in policy["cameras"]
-        for fault in _WITHOUT
+        for fault in _NAMES
         for point in camera[fault]
     ]
     swept = [
@@ -47,7 +49,7 @@ def replay_charts(summary: Mapping[str, Any]) -> list[Chart]:
     for kind, caption, records, axes, series in (
         (
             "cameras",
-            "The shift with one camera black, or frozen on its first frame.",
+            "The shift with one camera black, or stuck on its first frame.",
             over_time,
             time,
             _WITHOUT,
@@ -74,7 +76,7 @@ def _draw(records: _Records, labels: Mapping[str, str], series: Mapping[str, Loo
         name: look.line for name, look in series.items() if any(each["series"] == name for each in records)
     }
     spread = {"sampling spread": _SPREAD} if any(each["sampling_spread"] for each in records) else {}
-    figure, every = panels([*labels], keys | spread, "Shift")
+    figure, every = panels([*labels], (keys if len(series) > 1 else {}) | spread, "Shift")
     for axes, (panel, label) in zip(every, labels.items(), strict=True):
         own = [record for record in records if record["panel"] == panel]
         axes.axhspan(0, own[0]["sampling_spread"], color=_SPREAD["color"], linewidth=0, zorder=0)
@@ -86,7 +88,7 @@ def _draw(records: _Records, labels: Mapping[str, str], series: Mapping[str, Loo
         if "low" in own[0]:
             axes.xaxis.set_major_locator(MaxNLocator(7, integer=True))
         else:
-            axes.set(xlim=(0, 100), xticks=range(0, 101, 25))
+            axes.set(xlim=(0, 103), xticks=range(0, 101, 25))
     return figure
 
 

@@ -1,7 +1,7 @@
 """What the figures say in plain sentences, and the commands that follow from them."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from vla_robust.reporting.offline.cameras import NO_EFFECT, PARTS
@@ -36,6 +36,15 @@ def worst_cells(summary: Summary, policy: str) -> list[Mapping[str, Any]]:
     return sorted(own, key=lambda cell: -cell["action_shift"])
 
 
+def one_severity_each(summary: Summary, entries: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """Of those whose faults differ only in severity, the first."""
+    kinds = {point["fault"]: sweep["fault"] for sweep in summary["severities"] for point in sweep["points"]}
+    first: dict[str, Mapping[str, Any]] = {}
+    for entry in entries:
+        first.setdefault(kinds.get(entry["fault"], entry["fault"]), entry)
+    return [*first.values()]
+
+
 def overall(summary: Summary) -> list[Mapping[str, Any]]:
     """Each variant against the baseline: over all faults, or under the only one."""
     faults = {fault["label"] for fault in summary["faults"] if not fault["clean"]}
@@ -49,13 +58,14 @@ def _warnings(policy: Mapping[str, Any], who: str) -> Iterator[str]:
             yield f"The {name} camera has no effect on {_object(who)}: black frames shift it by {shift:.2f}."
         elif camera["effect"] != "clear":
             yield (
-                f"The {name} camera has no effect on {_object(who)} beyond its sampling spread: black frames "
-                f"shift it by {shift:.2f}, and other noise alone by {policy['sampling_spread']:.2f}."
+                f"The {name} camera has little effect on {_object(who)}: black frames shift it by "
+                f"{shift:.2f}, and other sampling noise alone by {policy['sampling_spread']:.2f}."
             )
     if policy["ignores_cameras"]:
+        nearly = "all but " * any(camera["effect"] != "none" for camera in policy["cameras"])
         yield (
-            f"{who} ignores its cameras, so its small shifts are not robustness. It acts on the arm's state, "
-            "and will not notice an object that has moved."
+            f"{who} {nearly}ignores its cameras, so its small shifts are not robustness. It goes by the "
+            "arm's state, and may not notice an object that has moved."
         )
     if not policy["follows_recording"]:
         yield (
@@ -85,9 +95,10 @@ def _cameras(policy: Mapping[str, Any], who: str) -> Iterator[str]:
 
 def _faults(summary: Summary, policy: Mapping[str, Any], who: str) -> Iterator[str]:
     floor = max(NO_EFFECT, policy["sampling_spread"])
-    if worst := [cell for cell in worst_cells(summary, policy["label"]) if cell["action_shift"] > floor][:3]:
+    harmful = [cell for cell in worst_cells(summary, policy["label"]) if cell["action_shift"] > floor]
+    if worst := one_severity_each(summary, harmful)[:3]:
         named = ", ".join(f"{cell['fault']} ({cell['action_shift']:.2f})" for cell in worst)
-        yield f"What shifts {_object(who)} most: {named}."
+        yield f"The faults that shift {_object(who)} most: {named}."
 
 
 def _changes(summary: Summary) -> Iterator[str]:
@@ -122,16 +133,19 @@ def next_steps(summary: Summary) -> list[dict[str, str]]:
     policy = next(each for each in summary["policies"] if each["label"] == arms[0]["policy_label"])
     given = {key: value for key, value in run["recording"].items() if key != "data_episodes"}
     robot, steps = {"policy": source, **given}, {"executed_steps": run["settings"]["executed_steps"]}
+    if run["served"]:  # Its weights are out of reach.
+        why = "Calibrate a method in front of the server, and see whether it shrinks the shifts."
+        return [_step(why, ("evaluate", {**robot, **steps, "methods": ["frozen", "anchor"]}))]
     if not policy["follows_recording"]:
         return [_step("Check the policy against the recording.", ("doctor", robot))]
-    found = []
     if policy["ignores_cameras"]:
         why = "Train without the arm's state, so that the policy has to look."
-        found.append(_step(why, ("fit", {"recipe": "finetune", **robot, "withhold_state": "true"})))
-    elif not any(arm["settings"]["method"] for arm in arms):
+        return [_step(why, ("fit", {"recipe": "finetune", **robot, "withhold_state": "true"}))]
+    found = []
+    if not any(arm["settings"]["method"] for arm in arms):
         why = "See whether a method shrinks the shifts, with the policy as it is."
         found.append(_step(why, ("evaluate", {**robot, **steps, "methods": ["frozen", "restore"]})))
-    if not policy["ignores_cameras"] and name != "after":
+    if name != "after":
         why = "Train against distorted, black and stale frames. It ends with this report, before and after."
         found.append(_step(why, ("fit", {"recipe": "robust", **robot})))
     method, export = _best_method(summary, arms), {"output": "outputs/my_export"}

@@ -53,7 +53,16 @@ def render_replays(summary: Mapping[str, Any], figures: Sequence[tuple[Chart, by
         gains={(entry["arm"], entry["fault"]): entry for entry in (*summary["gains"], *summary["pooled"])},
         picked={(entry["arm"], entry["fault"]) for entry in summary["remedies"]},
         worst={each["label"]: findings.worst_cells(summary, each["label"]) for each in summary["policies"]},
-        reach=max([cell["action_shift"] for cell in summary["cells"]] + [0.1]),
+        reach=max(
+            [
+                0.1,
+                *(
+                    1.05 * cell[key]
+                    for cell in summary["cells"]
+                    for key in ("action_shift", "sampling_spread")
+                ),
+            ]
+        ),
         keys=vars(plots),
         spreads=any(policy["sampling_spread"] for policy in summary["policies"]),
         explained={
@@ -104,17 +113,14 @@ def _alarm_names(summary: Mapping[str, Any]) -> dict[str, dict[str, None]]:
 
 def _moments(summary: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """The largest shifts, with one severity of each fault."""
-    kinds = {point["fault"]: sweep["fault"] for sweep in summary["severities"] for point in sweep["points"]}
     policies = {arm["label"]: arm["policy_label"] for arm in summary["arms"]}
+    ranked = sorted(summary["moments"], key=lambda moment: -moment["action_shift"])
     for policy in summary["policies"]:
-        largest: dict[str, Any] = {}
-        for moment in sorted(summary["moments"], key=lambda moment: -moment["action_shift"]):
-            if policies[moment["arm"]] == policy["label"]:
-                largest.setdefault(kinds.get(moment["fault"], moment["fault"]), moment)
-        for moment in [*largest.values()][:MOMENTS]:
+        own = (moment for moment in ranked if policies[moment["arm"]] == policy["label"])
+        for moment in findings.one_severity_each(summary, own)[:MOMENTS]:
             kept = read_json(Path(moment["file"]))
             plot = plots.moment_plot(moment, kept, summary["env"]["fps"])
-            yield moment | {
+            yield {**moment} | {
                 "cameras": kept["cameras"],
                 "entries": [each["name"] for each in kept["entries"]],
                 "plot": _embedded(plot),

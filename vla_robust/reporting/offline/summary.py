@@ -223,5 +223,6 @@ def _provenance(run: Run) -> dict[str, Any]:
         "planned": run.planned,
         "finished": run.finished,
         **{name: run.manifest[name] for name in ("settings", "sources", "recording", "versions")},
+        "served": "servers" in run.manifest,
         "calibrations": {label: each["origin"] for label, each in run.calibrations.items()},
     }
