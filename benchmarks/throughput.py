@@ -1,11 +1,12 @@
 """Steps a second and memory, for several numbers of workers and simulators.
 
     python -m benchmarks.throughput 16x0x1 4x3x32 [--policy tabletop] [--env tabletop] [--device cuda]
-    python -m benchmarks.throughput 0x1x8 0x8x8 --policy smolvla --env libero
-    python -m benchmarks.throughput 0x1x8 0x2x8 0x4x8 --latency 0.05
+    python -m benchmarks.throughput 0x8x16 0x1x16 --policy smolvla --env libero
+    python -m benchmarks.throughput 0x4x8 0x2x8 0x1x8 --latency 0.05
 
 Each layout is workers × simulators × batch. Every process that simulates gets the same number of episodes,
-all cut to the same length. They are timed once all processes are up.
+all cut to the same length. They are timed once all processes are up. A layout with 0 workers takes over the
+simulators of the one before, so the largest should come first.
 
 `--policy smolvla` is a full-size SmolVLA with random weights, which needs no download, and `--latency` puts a
 stand-in in the policy's place, which sleeps and returns zeros. Both stay in this process, so give 0 workers.
@@ -31,7 +32,7 @@ from vla_robust.policies import load_policy
 from vla_robust.policies.live import describe_live_policy
 
 COLUMNS = (
-    *("Workers", "Simulators each", "Batch", "Start-up, s", "Steps/s", "Cores in use", "CPU ms a step"),
+    *("Workers", "Simulators each", "Batch", "Steps/s", "Cores in use", "CPU ms a step"),
     *("This process, GB", "Largest other, GB", "All, GB", "GPU, GB"),
 )
 
@@ -77,11 +78,14 @@ def gpu_bytes(device):
     return total - free
 
 
-def measure(layout, options, plan, info, policy):
+def measure(layout, options, plan, info, policy, kept):
     workers, simulators, batch = map(int, layout.split("x"))
     runner = EpisodeRunner(plan.env, plan.settings, plan.executed_steps, plan.device, 1, batch, simulators)
     if policy:
         runner.adopt(info, policy)
+    while len(kept) > (0 if workers else simulators):
+        kept.pop().close()
+    runner._simulators += kept
     task, count = plan.spec.tasks[0], options.episodes * max(1, workers) * max(1, simulators)
     (job,) = plan.jobs("policy", info, None, Episode(replace(task, max_steps=options.steps), 0))
     # LIBERO has 50 initial states. Later rounds go by another name, and share no steps with the first.
@@ -92,7 +96,6 @@ def measure(layout, options, plan, info, policy):
         )
         for n in range(count)
     ]
-    began = time.perf_counter()
     with Pool(runner, [plan.device] * workers) as pool, ThreadPoolExecutor(max(1, workers)) as threads:
         if workers:
             list(threads.map(lambda worker: worker.call(warm_up, job), pool._workers))
@@ -103,7 +106,9 @@ def measure(layout, options, plan, info, policy):
         wall, cpu = (after - start for after, start in zip(clocks(), before, strict=True))
         own, *others = (each.memory_full_info().pss for each in processes())
         memory = own, max(others, default=0), own + sum(others), gpu_bytes(plan.device)
-    speed = f"{before[0] - began:.0f}", f"{steps / wall:.0f}", f"{cpu / wall:.1f}", f"{1e3 * cpu / steps:.2f}"
+        kept[:] = runner._simulators if simulators else []
+        del runner._simulators[: len(kept)]
+    speed = f"{steps / wall:.0f}", f"{cpu / wall:.1f}", f"{1e3 * cpu / steps:.2f}"
     return workers, simulators, batch, *speed, *(f"{each / 1e9:.2f}" for each in memory)
 
 
@@ -127,8 +132,11 @@ def main():
     policy = policy_in_memory(options, plan.device)
     info = describe_live_policy(policy) if policy else plan.admit(options.policy, None)
     print(f"| {' | '.join(COLUMNS)} |\n|{'---:|' * len(COLUMNS)}", flush=True)
+    kept = []
     for layout in options.layouts:
-        print(f"| {' | '.join(map(str, measure(layout, options, plan, info, policy)))} |", flush=True)
+        print(f"| {' | '.join(map(str, measure(layout, options, plan, info, policy, kept)))} |", flush=True)
+    for simulator in kept:
+        simulator.close()
 
 
 if __name__ == "__main__":

@@ -201,10 +201,21 @@ def test_a_batched_episode_does_not_depend_on_the_others_in_its_batch(run, polic
     jobs = make_jobs(stacks, ["clean", "fog@replan:2"], states=(0, 1))
     with patch.object(policy, "sample", wraps=policy.sample) as sample:
         batched = run(jobs, batch=4)
-    assert {len(call.args[1]) for call in sample.call_args_list} == {1, 4}
+    assert {len(call.args[1]) for call in sample.call_args_list} == {1, 5}
     assert batched == [run([job], batch=4)[0] for job in jobs] == run(jobs, batch=4, simulators=remote)
     for one, many in zip(run(jobs), batched, strict=True):
         torch.testing.assert_close(many["gaps"][1:], one["gaps"][1:], atol=2e-3, rtol=0)
+
+
+def test_a_kernel_that_rounds_the_end_of_a_batch_otherwise_changes_no_row(run, policy):
+    def uneven(encoding, noise, sample=policy.sample):
+        chunks = sample(encoding, noise)
+        chunks[-1] += 0.01
+        return chunks
+
+    jobs = make_jobs([()], ["clean"], states=range(3))
+    with patch.object(policy, "sample", uneven):
+        assert run(jobs, batch=3) == run(jobs[::-1], batch=3)[::-1]
 
 
 def test_a_subclass_is_not_batchable_until_it_says_so():

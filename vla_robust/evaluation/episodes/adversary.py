@@ -15,6 +15,7 @@ from vla_robust.core.observation import Observation
 from vla_robust.core.seeding import keyed_rng
 from vla_robust.envs.base import Env
 from vla_robust.evaluation.episodes.nominal import nominal_episode
+from vla_robust.evaluation.episodes.padding import padded
 from vla_robust.faults import Fault, FaultRun
 from vla_robust.policies import Policy
 from vla_robust.policies.adversarial_patch import harm, optimise_patch
@@ -55,8 +56,7 @@ def run_attacks(attacks: Sequence[Attack], batch: int) -> None:
     rngs = [ascent.rng for ascent in ascents] + [np.random.default_rng(0)] * spare
 
     def filled(rows: Tensor) -> Tensor:
-        rows = rows.to(policy.device)
-        return torch.cat([rows, rows[-1:].expand(spare, *rows.shape[1:])])
+        return padded(rows.to(policy.device), batch)
 
     with controller.computing():
         given, states, instructions = batched_inputs(policy, [attack.observation for attack in attacks])

@@ -13,6 +13,7 @@ from vla_robust.control import Controller, Replan
 from vla_robust.control.controller import LATENCY
 from vla_robust.control.replan import batched_inputs
 from vla_robust.evaluation.episodes.adversary import Attack, run_attacks
+from vla_robust.evaluation.episodes.padding import padded, padded_size
 
 Known = dict[bytes, tuple[Tensor, float]]
 """The chunks that the episodes of one initial state have been given, with the seconds that each took."""
@@ -36,7 +37,7 @@ class Batcher[Who]:
     """Its length is the number of different replans and attacks that wait."""
 
     def __init__(self, batch: int) -> None:
-        self._batch = batch
+        self._batch, self._size = batch, padded_size(batch)
         self._waiting: dict[bytes, list[_Question[Who]]] = {}
         self._attacks: dict[Attack, Who] = {}
 
@@ -62,7 +63,7 @@ class Batcher[Who]:
         if not self._waiting or len(self._attacks) >= self._batch:
             kind = next(iter(self._attacks)).kind
             attacks = [each for each in self._attacks if each.kind == kind][: self._batch]
-            run_attacks(attacks, self._batch)
+            run_attacks(attacks, self._size)
             return [self._attacks.pop(each) for each in attacks]
         firsts = {digest: each[0] for digest, each in self._waiting.items()}
         oldest = next(iter(firsts.values()))
@@ -70,7 +71,7 @@ class Batcher[Who]:
         alike = (digest for digest in firsts if firsts[digest].replan.observation.instruction == instruction)
         chosen, answered = list(islice(alike, self._batch)), []
         with oldest.controller.computing():
-            chunks, seconds = _sample([firsts[digest].replan for digest in chosen], self._batch)
+            chunks, seconds = _sample([firsts[digest].replan for digest in chosen], self._size)
         for digest, chunk in zip(chosen, chunks, strict=True):
             for question in self._waiting.pop(digest):
                 question.known[digest] = chunk, seconds
@@ -88,17 +89,12 @@ def _digest(replan: Replan) -> bytes:
     return digest.digest()
 
 
-def _sample(replans: Sequence[Replan], batch: int) -> tuple[list[Tensor], float]:
-    """The batch is always full, since its size changes the last bits of every chunk in it."""
+def _sample(replans: Sequence[Replan], size: int) -> tuple[list[Tensor], float]:
     started, policy = time.perf_counter(), replans[0].policy
     frames, states, instructions = batched_inputs(policy, [replan.observation for replan in replans])
-
-    def filled(rows: Tensor) -> Tensor:
-        return torch.cat([rows, rows[-1:].expand(batch - len(rows), *rows.shape[1:])])
-
-    frames = {name: filled(each) for name, each in frames.items()}
-    encoding = policy.encode(frames, filled(states), instructions[:1] * batch)
-    chunks = policy.sample(encoding, filled(torch.cat([replan.noise for replan in replans]))).float()
+    frames = {name: padded(each, size) for name, each in frames.items()}
+    encoding = policy.encode(frames, padded(states, size), instructions[:1] * size)
+    chunks = policy.sample(encoding, padded(torch.cat([replan.noise for replan in replans]), size)).float()
     if chunks.is_cuda:
         torch.cuda.synchronize(chunks.device)
     return list(chunks[: len(replans)]), time.perf_counter() - started
