@@ -40,6 +40,8 @@ from vla_robust.records.runs import Run, load_run
 FROZEN, REMEDIES, NEAR = "frozen", ("anchor", "restore"), 0.05
 SHARED = "gaussian_blur:5 fog:2 fog:5 lights_off:2 lights_off:5 camera_cover:5 sensor_noise:40"
 GRID = f"{SHARED} gaussian_blur:2 motion_blur:7 zoom_blur:10 glass_blur:6 sensor_noise:10"
+ON_LIBERO = f"{SHARED} motion_blur:10 gaussian_blur:8 zoom_blur:5 glass_blur:10"
+HARSH = "gaussian_blur:5 motion_blur:7 glass_blur:6 fog:5 lights_off:5 camera_cover:5"
 DEAD = ["blackout_each", "freeze_each", "delay_each:2", "delay_each:8"]
 
 
@@ -47,25 +49,29 @@ DEAD = ["blackout_each", "freeze_each", "delay_each:2", "delay_each:8"]
 class Subject:
     env: EnvConfig
     corruptions: str
+    remedied: str
     """The remedies run under these. None of them is meant for the `DEAD` cameras."""
     remedies: tuple[str, ...] = REMEDIES
     recorded: int = 40
     replayed: int = 20
     simulated: int = 100
+    extra_steps: int = 0
+    """As in the demonstrations that the policy was trained on."""
 
 
 SUBJECTS = {
-    "tabletop": Subject(TabletopConfig(), GRID),
+    "tabletop": Subject(TabletopConfig(), GRID, f"{HARSH} zoom_blur:10"),
     "libero_object": Subject(
         LiberoConfig(tasks=[3, 8, 9]),
-        f"{SHARED} motion_blur:10 gaussian_blur:8 zoom_blur:5 glass_blur:10",
+        ON_LIBERO,
+        ON_LIBERO,
         remedies=("restore",),
         recorded=13,
         replayed=9,
         simulated=9,
     ),
-    "act": Subject(TabletopConfig(tasks=["red_on_tray"]), GRID),
-    "diffusion": Subject(PushTConfig(), f"{GRID} gaussian_blur:1 zoom_blur:1 camera_cover:2"),
+    "act": Subject(TabletopConfig(tasks=["red_on_tray"]), GRID, HARSH, extra_steps=12),
+    "diffusion": Subject(PushTConfig(), f"{GRID} motion_blur:3 zoom_blur:5 glass_blur:1 turn:1", HARSH),
 }
 PARTS = [f"{name}_{kind}" for name, kind in product(SUBJECTS, ("replay", "loop"))]
 Cells = dict[tuple[str, str], dict]
@@ -118,11 +124,17 @@ def run_part(part: str, arguments: argparse.Namespace) -> None:
     spec, corruptions = subject.env.describe(), subject.corruptions.split()
     common = {"device": arguments.device, "executed_steps": spec.executed_steps, "batch": arguments.batch}
     for method in arguments.methods or (FROZEN, *subject.remedies):
-        faults = ["clean", *corruptions, *(DEAD if method == FROZEN else ())]
+        faults = ["clean", *([*corruptions, *DEAD] if method == FROZEN else subject.remedied.split())]
         if kind == "replay":
             if not (data := (arguments.data or folder) / f"{name}_data").joinpath("meta/info.json").exists():
                 # No policy was trained on demonstrations of this seed.
-                record(subject.env, Recording(arguments.recorded or subject.recorded, seed=1), data)
+                record(
+                    subject.env,
+                    Recording(
+                        arguments.recorded or subject.recorded, seed=1, extra_steps=subject.extra_steps
+                    ),
+                    data,
+                )
             given = dict(arguments.calibration or ()).get(f"{name}_{method}")
             settings = {
                 "data": data,

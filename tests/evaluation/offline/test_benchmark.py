@@ -24,7 +24,7 @@ def test_the_scores_are_those_of_a_count_by_hand():
 
 @pytest.mark.slow
 def test_the_offline_benchmark_joins_a_recording_to_the_simulator(tmp_path, monkeypatch, capsys):
-    small = offline.Subject(TabletopConfig(tasks=["red_on_tray"]), "fog:5", ("anchor",), 5, 2, 1)
+    small = offline.Subject(TabletopConfig(tasks=["red_on_tray"]), "fog:5", "fog:5", ("anchor",), 5, 2, 1)
     monkeypatch.setitem(offline.SUBJECTS, "tabletop", small)
     monkeypatch.setattr(offline, "DEAD", ["blackout_wrist", "delay_scene:2"])
     speed = ["--speed", "tabletop", f"{tmp_path}/tabletop_data", "--episodes", "1"]
