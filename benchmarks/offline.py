@@ -71,7 +71,9 @@ SUBJECTS = {
         simulated=9,
     ),
     "act": Subject(TabletopConfig(tasks=["red_on_tray"]), GRID, HARSH, extra_steps=12),
-    "diffusion": Subject(PushTConfig(), f"{GRID} motion_blur:3 zoom_blur:5 glass_blur:1 turn:1", HARSH),
+    "diffusion": Subject(
+        PushTConfig(), f"{GRID} motion_blur:3 zoom_blur:5 glass_blur:1 turn:1", HARSH, ("anchor",)
+    ),
 }
 PARTS = [f"{name}_{kind}" for name, kind in product(SUBJECTS, ("replay", "loop"))]
 Cells = dict[tuple[str, str], dict]
