@@ -12,6 +12,9 @@ def pytest_configure(config):
     """Keep the tests, and the commands that they start, out of the user's home and off W&B's servers."""
     home = tempfile.TemporaryDirectory(prefix="vla_robust_tests_")
     config.add_cleanup(home.cleanup)
+    # LeRobot leaves a temporary file behind for each config that it loads. `tmp_path` stays where it was.
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", tempfile.gettempdir())
+    os.environ["TMPDIR"] = tempfile.tempdir = home.name
     prepare_libero(Path(home.name))
     os.environ.update(VLA_ROBUST_CACHE=f"{home.name}/cache", WANDB_MODE="offline", OMP_NUM_THREADS="1")
 

@@ -12,12 +12,16 @@ import sys
 
 from vla_robust.cli.launch import launch
 from vla_robust.cli.sweeps import in_sweep
+from vla_robust.core.imports import heavy_imports
+from vla_robust.workflows.names import check_names
 from vla_robust.workflows.output import Output
 from vla_robust.workflows.settings import AlignConfig
 
 
 def main(config: AlignConfig) -> bool:
-    from vla_robust.workflows.align.run import align
+    with heavy_imports():
+        check_names(config)
+        from vla_robust.workflows.align.run import align
 
     result = align(config, Output.of(config, "align", in_sweep()).path)
     print(*(finding.message for finding in result.findings), f"Overlay: {result.overlay}", sep="\n")

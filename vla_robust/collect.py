@@ -7,12 +7,17 @@ from dataclasses import fields
 
 from vla_robust.cli.launch import launch
 from vla_robust.cli.sweeps import in_sweep
-from vla_robust.envs.recording import Recording, record, recording_manifest
+from vla_robust.core.imports import heavy_imports
+from vla_robust.envs.demonstrations import Recording
 from vla_robust.workflows.output import Output
 from vla_robust.workflows.settings import CollectConfig
 
 
 def main(config: CollectConfig) -> None:
+    config.env.describe()  # It refuses a wrong setting.
+    with heavy_imports():
+        from vla_robust.envs.recording import record, recording_manifest
+
     recording = Recording(**{field.name: getattr(config, field.name) for field in fields(Recording)})
     manifest = recording_manifest(config.env, recording)
     output = Output.of(config, "collect", in_sweep()).folder(manifest)

@@ -9,13 +9,17 @@ import sys
 
 from vla_robust.cli.launch import launch
 from vla_robust.cli.sweeps import in_sweep
+from vla_robust.core.imports import heavy_imports
+from vla_robust.workflows.names import check_names
 from vla_robust.workflows.output import Output
 from vla_robust.workflows.settings import DryRunConfig
 
 
 def main(config: DryRunConfig) -> bool:
-    from vla_robust.deploy.tables import print_dry_run
-    from vla_robust.workflows.dry_run import dry_run
+    with heavy_imports():
+        check_names(config)
+        from vla_robust.deploy.tables import print_dry_run
+        from vla_robust.workflows.dry_run import dry_run
 
     result = dry_run(config, Output.of(config, "dry_run", in_sweep()))
     print_dry_run(result.summary, result.file)

@@ -14,8 +14,10 @@ from functools import partial
 
 from vla_robust.cli.launch import launch, was_set
 from vla_robust.cli.sweeps import check_sweep_has_one_rank, in_sweep
+from vla_robust.core.imports import heavy_imports
 from vla_robust.errors import InputError
 from vla_robust.evaluation.workers.early import workers_started_early
+from vla_robust.workflows.names import check_names
 from vla_robust.workflows.output import Output
 from vla_robust.workflows.settings import EvaluateConfig
 
@@ -30,12 +32,14 @@ def main(config: EvaluateConfig) -> None:
 
 
 def _evaluate(config: EvaluateConfig) -> None:
-    from vla_robust.core.ranks import find_ranks
-    from vla_robust.evaluation.growth import as_first_labelled
-    from vla_robust.evaluation.offline.run import evaluate_recording
-    from vla_robust.evaluation.plan import label_policies, make_plan
-    from vla_robust.evaluation.runner import evaluate
-    from vla_robust.workflows.tracking import end_with_report
+    with heavy_imports():
+        check_names(config)
+        from vla_robust.core.ranks import find_ranks
+        from vla_robust.evaluation.growth import as_first_labelled
+        from vla_robust.evaluation.offline.run import evaluate_recording
+        from vla_robust.evaluation.plan import label_policies, make_plan
+        from vla_robust.evaluation.runner import evaluate
+        from vla_robust.workflows.tracking import end_with_report
 
     policies = label_policies([config.policy] if config.policies is None else config.policies)
     if config.data is None:

@@ -15,7 +15,32 @@ from vla_robust.policies.builtin.modeling_pocket import PocketPolicy
 
 ROOT = Path(vla_robust.__file__).parent
 COMMANDS = [file.stem for file in sorted(ROOT.glob("*.py")) if "    launch(" in file.read_text()]
-HEAVY = ("torch", "lerobot", "datasets", "mujoco", "libero")
+HEAVY = ("torch", "lerobot", "mujoco", "libero", "pyarrow", "matplotlib", "scipy.linalg", "scipy.special")
+MISTYPED = {
+    "evaluate methods=[frozen,slat]": "Did you mean 'salt'",
+    "evaluate methods=[mine.yaml]": "no such file",
+    "evaluate faults=[clean,fgo]": "Did you mean 'fog'",
+    "evaluate faults=[freeze_wirst]": "Did you mean 'wrist'",
+    "evaluate env=libero faults=[fog:11]": "severity",
+    "evaluate schedule=radnom": "Did you mean 'random'",
+    "evaluate env.tasks=[nothing]": "nothing",
+    "evaluate precision=bf61": "Did you mean 'bf16'",
+    "evaluate policies=[tabletop,missing]": "no policy 'missing'",
+    "evaluate data=missing": "no dataset folder",
+    "evaluate calibration=missing": "no calibration",
+    "fit recipe=blackout faults=[fgo]": "Did you mean 'fog'",
+    "fit recipe=blackout policy=missing": "no policy 'missing'",
+    "fit recipe=dart data=. target=missing": "no dataset folder",
+    "calibrate methods=[slat]": "Did you mean 'salt'",
+    "export methods=salt+hodl": "Did you mean 'hold'",
+    "dry_run export=missing data=.": "no policy 'missing'",
+    "merge base=tabletop source=tabletop target=missing": "no policy 'missing'",
+    "merge method=drat": "Did you mean 'dart'",
+    "collect env.tasks=[nothing]": "nothing",
+    "align data=. picture=missing.jpg": "no picture",
+    "report runs=[missing]": "no run missing",
+    "trials plan=missing.yaml": "missing.yaml",
+}
 SCRIPT = f"""
 import sys
 from tests.commands import run_command
@@ -27,10 +52,22 @@ for name in {COMMANDS}:
     assert f"  {{name}} " in run_command("__main__", cwd=".").stdout
     assert "Unknown setting" in run_command(name, "no_such_key=1", cwd=".", status=2).stderr
     assert not (loaded := set({HEAVY}) & set(sys.modules)), f"{{name}} loads {{loaded}}"
+for command, message in {MISTYPED}.items():
+    assert message in (error := run_command(*command.split(), cwd=".", status=2).stderr), error
+    assert not (loaded := set({HEAVY}) & set(sys.modules)), f"{{command}} loads {{loaded}}"
+
+import vla_robust.workflows.report, vla_robust.reporting.report
+assert "torch" not in sys.modules, "A report loads torch."
+import vla_robust.workflows.merge
+assert not {{"lerobot", "lightning", "transformers"}} & set(sys.modules), "A merge needs none of these."
+import vla_robust.workflows.align.run, vla_robust.envs.recording
+assert not {{"lerobot.policies", "lightning"}} & set(sys.modules), "Neither align nor collect runs a policy."
+import vla_robust.evaluation.runner, vla_robust.workflows.tracking
+assert "wandb" not in sys.modules
 """
 
 
-def test_help_fits_a_screen_and_like_a_misspelt_key_imports_neither_torch_nor_a_simulator():
+def test_help_fits_a_screen_and_each_command_imports_only_what_it_needs():
     assert {"fit", "evaluate", "calibrate", "merge", "collect", "report", "doctor"} <= set(COMMANDS)
     subprocess.run([sys.executable, "-c", SCRIPT], cwd=Path(__file__).parents[2], check=True)
 
@@ -43,9 +80,6 @@ def data(tmp_path_factory):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("evaluate methods=[frozen,slat]", "Did you mean 'salt'"),
-        ("evaluate env=libero policy=libero_object faults=[clean,fgo]", "Did you mean 'fog'"),
-        ("evaluate policies=[tabletop,missing]", "no policy 'missing'"),
         ("fit recipe=blackout data=DATA faults=[fgo]", "Did you mean 'fog'"),
         ("fit recipe=blackout data=DATA policy=missing", "no policy 'missing'"),
         ("fit recipe=blackout policy=missing", "no policy 'missing'"),
@@ -54,7 +88,6 @@ def data(tmp_path_factory):
         ("fit recipe=dart data=DATA target=DATA policy=missing", "no policy 'missing'"),
         ("calibrate data=DATA methods=[slat]", "Did you mean 'salt'"),
         ("calibrate data=DATA policy=missing", "no policy 'missing'"),
-        ("merge base=tabletop source=tabletop target=missing", "no policy 'missing'"),
     ],
 )
 def test_a_wrong_name_is_refused_before_anything_is_loaded(data, tmp_path, monkeypatch, command, message):

@@ -20,7 +20,7 @@ from vla_robust.workflows.settings import EvaluateConfig
 
 
 def settings(schema, overlay, *overrides):
-    register(schema, "", overlay)
+    register(schema, overlay)
     with initialize(version_base="1.3"):
         return to_settings(compose("command", prepare_arguments(overrides, schema)))
 

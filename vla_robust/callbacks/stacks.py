@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
+from vla_robust.callbacks.files import method_files
 from vla_robust.control import Method
 from vla_robust.core.fingerprint import recorded_settings
-from vla_robust.core.yaml_files import shipped
-from vla_robust.errors import InputError, unknown
+from vla_robust.errors import InputError
 from vla_robust.records.manifest import marked
 
 FROZEN = "frozen"
@@ -44,12 +44,6 @@ def stack_settings(stack: Stack) -> list[dict[str, Any]]:
     return [{"callback": type(method).__qualname__, **recorded_settings(method)} for method in stack]
 
 
-def method_files(entry: str | Path) -> list[Path]:
-    """The YAML files of `entry`, which is names or files joined with "+"."""
-    whole = isinstance(entry, Path) or Path(entry).is_file()
-    return [_find(part.strip()) for part in ([str(entry)] if whole else str(entry).split("+"))]
-
-
 def oracle_labels(stacks: Mapping[str, Stack]) -> list[str]:
     """The stacks that are told something which no robot would know, as a manifest's "oracles" lists them."""
     return [label for label, stack in stacks.items() if any(method.needs_oracle() for method in stack)]
@@ -68,14 +62,6 @@ def _stack(entry: MethodEntry) -> tuple[str, Stack]:
                 f"{method!r} is not a method. Give a name, or an instance of `vla_robust.control.Method`."
             )
     return "+".join(type(method).__name__ for method in stack) or FROZEN, stack
-
-
-def _find(name: str) -> Path:
-    if name.lower().endswith((".yaml", ".yml")):
-        return Path(name).expanduser()
-    if name.lower() not in (known := shipped("callbacks")):
-        raise unknown("method", name, known)
-    return known[name.lower()]
 
 
 def _read(path: Path) -> list[Method]:

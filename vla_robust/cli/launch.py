@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from functools import partial
@@ -29,8 +29,11 @@ def launch(
     command: Callable[[Any], object], schema: type, about: str | None, overlay: str | None = None
 ) -> None:
     """Run `command` on the settings of this process's command line. `overlay` is "recipe" or "preset"."""
+    if not {"--help", "-h"}.isdisjoint(sys.argv[1:]):  # Hydra would first take a second to list its groups.
+        print(_help(schema, about or "", overlay))
+        sys.exit(0)
     with _reported():
-        register(schema, about, overlay, sys.argv[1:])
+        register(schema, overlay, sys.argv[1:])
         check_launcher(sys.argv[1:])
         if overlay == "recipe":  # The section of another recipe is None, on which Hydra would crash.
             given = dict(argument.lstrip("+").partition("=")[::2] for argument in sys.argv[1:])
@@ -78,7 +81,7 @@ def _reported() -> Iterator[None]:
         sys.exit(130)
 
 
-def register(schema: type, about: str | None, overlay: str | None, arguments: Sequence[str] = ()) -> None:
+def register(schema: type, overlay: str | None, arguments: Sequence[str] = ()) -> None:
     """Fill Hydra's store, which is global and therefore left alone until a command runs."""
     for name, resolver in RESOLVERS.items():
         OmegaConf.register_new_resolver(name, _resolve(resolver), replace=True)
@@ -87,7 +90,6 @@ def register(schema: type, about: str | None, overlay: str | None, arguments: Se
     # Another package's environment may be slow to import, or broken, so it is loaded only when it is named.
     chosen = [re.sub(r"\w+\(|\w*\*\w*", " ", each[4:]) for each in arguments if each.startswith("env=")]
     named = [word for each in chosen for word in re.findall(r"[\w.-]+", each)]  # Also those of a sweep.
-    offered = list(offered_environments()) if takes_env else []
     for name in (*ENVIRONMENTS, *named) if takes_env else ():
         store.store(name, environment_class(name), group="env")
     for name, file in shipped(overlay).items() if overlay else ():
@@ -96,26 +98,27 @@ def register(schema: type, about: str | None, overlay: str | None, arguments: Se
     defaults: list[Any] = ["settings", "_self_"]
     defaults += [{"env": "tabletop"}] if takes_env else []
     defaults += [{overlay: None}] if overlay else []
-    choices = {"env": [*sorted(ENVIRONMENTS), *offered, "or any type of LeRobot's"]} if takes_env else {}
-    choices |= {overlay: [*shipped(overlay)]} if overlay else {}
     quiet = {
         "run": {"dir": "."},
         "sweep": {"dir": "outputs/sweeps/${now:%Y-%m-%d_%H-%M-%S}"},
         "output_subdir": None,
         "job": {"name": "vla_robust"},
         "callbacks": {"check_sweep": {"_target_": f"{__name__}.{CheckSweep.__name__}"}},
-        "help": {"template": _help(schema, about or "", choices)},
     }
     defaults += [{"override hydra/job_logging": "none"}, {"override hydra/hydra_logging": "none"}]
     empty: dict[str, Any] = {name: {} for name in _mappings(schema)}
     store.store("command", {"defaults": defaults, "hydra": quiet, **empty})
 
 
-def _help(schema: Any, about: str, choices: Mapping[str, Sequence[str]]) -> str:
+def _help(schema: Any, about: str, overlay: str | None) -> str:
     """`about` is a command's docstring: a summary, examples, and any notes."""
     summary, _, rest = about.strip().partition("\n\n")
     examples, _, notes = rest.partition("\n\n")
-    lists = {**choices, "Settings": [each.name for each in fields(schema)]}
+    settings = [each.name for each in fields(schema)]
+    environments = [*sorted(ENVIRONMENTS), *offered_environments(), "or any type of LeRobot's"]
+    lists = {"env": environments} if "env" in settings else {}
+    lists |= {overlay: [*shipped(overlay)]} if overlay else {}
+    lists["Settings"] = settings
     wrapped = [
         fill(f"{key}: {', '.join(names)}", 100, subsequent_indent="  ") for key, names in lists.items()
     ]
@@ -135,10 +138,9 @@ def _mappings(schema: Any) -> list[str]:
 
 def to_settings(config: DictConfig) -> Any:
     check_keys(config)
-    settings = OmegaConf.to_object(config)
-    for name in _mappings(settings):
-        setattr(settings, name, getattr(settings, name) or None)
-    return settings
+    for name in _mappings(OmegaConf.get_type(config)):
+        config[name] = config[name] or None
+    return OmegaConf.to_object(config)
 
 
 def was_set(key: str) -> bool:

@@ -27,7 +27,9 @@ import contextlib, signal, sys
 from multiprocessing.connection import Connection
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 sys.path[:] = sys.argv[2:]
-from {} import serve
+from vla_robust.core.imports import heavy_imports
+with heavy_imports():
+    from {} import serve
 with contextlib.suppress(EOFError, ConnectionError):
     serve(Connection(int(sys.argv[1])))
 """

@@ -9,7 +9,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError, RevisionNotFoundErro
 from lerobot.datasets.dataset_metadata import CODEBASE_VERSION
 from lerobot.utils.constants import HF_LEROBOT_HOME, HF_LEROBOT_HUB_CACHE
 
-from vla_robust.core.hub import hub_reference
+from vla_robust.data.local import dataset_reference
 from vla_robust.errors import InputError, first_line
 
 
@@ -37,15 +37,9 @@ class Location:
 
 def find_dataset(source: str | Path) -> Location:
     """A folder, `owner/name` in LeRobot's home folder, or else `owner/name[@revision]` on the Hub."""
-    if not str(source).strip():
-        raise InputError("The dataset is an empty string. Give a folder or a Hub name.")
-    folder, reference = Path(source).expanduser().absolute(), hub_reference(source)
-    if folder.exists():
-        return Location(folder)
+    folder, reference = Path(source).expanduser().absolute(), dataset_reference(source)
     if reference is None:
-        raise InputError(
-            f"There is no dataset folder {folder}, and {str(source)!r} is no Hub name (owner/name)."
-        )
+        return Location(folder)
     repo, revision = reference
     if revision is None and (HF_LEROBOT_HOME / repo / "data").is_dir():
         return Location(HF_LEROBOT_HOME / repo)

@@ -3,16 +3,19 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+import draccus
 from lerobot.configs import PreTrainedConfig
 from lerobot.inference import SyncInferenceEngine
 from lerobot.policies import make_pre_post_processors
 from lerobot.utils.device_utils import auto_select_torch_device
 
 from vla_robust.control import Controller
+from vla_robust.core.files import read_json
 from vla_robust.core.observation import STATE, Observation
 from vla_robust.deploy.command import driver_key, rename_map
 from vla_robust.deploy.plugin.modeling_robust import RobustPolicy
 from vla_robust.errors import InputError, first_line
+from vla_robust.policies.checkpoint.sources import CONFIG
 from vla_robust.policies.loading import check_device
 
 
@@ -28,7 +31,8 @@ def rehearse(folder: Path, observations: Iterable[Observation], device: str) -> 
 
     There are several because a recorded frame may itself be bad, as the first of a camera that warms up is.
     """
-    config = PreTrainedConfig.from_pretrained(folder, cli_overrides=[f"--device={device}", "--pace=false"])
+    # LeRobot's `from_pretrained` does the same through a temporary file, which it leaves behind.
+    config = draccus.decode(PreTrainedConfig, read_json(folder / CONFIG) | {"device": device, "pace": False})
     config.trust_remote_code = True  # The user has just given that code.
     policy = RobustPolicy.from_pretrained(folder, config=config).to(device)
     safe, robot = policy.safe_controller, policy.safe_controller.robot

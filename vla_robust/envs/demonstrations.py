@@ -1,10 +1,12 @@
 """Demonstrations by an environment's scripted expert."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
+from vla_robust.core.numbers import check_range
 from vla_robust.core.observation import Observation
 from vla_robust.core.scene import NO_SHIFT, SceneShift
 from vla_robust.core.seeding import keyed_rng, keyed_seed
@@ -14,9 +16,37 @@ from vla_robust.errors import InputError
 Demonstration = list[tuple[Observation, np.ndarray]]
 """Each observation, and the action that the expert chose on it."""
 
+MOST_EPISODES = 100_000
 ATTEMPTS = 10
 PUSH_STEPS = 4
 PUSH_SIZE, JOINT_PUSH_SIZE = 0.25, 0.015
+
+
+@dataclass
+class Recording:
+    """What to record.
+
+    Attributes:
+        episodes: how many, in all; the tasks take turns.
+        push_rate: the chance, at each step, that a random push begins.
+        stored_size: shrink frames to this many pixels a side; None keeps the environment's size.
+        orbit: two episodes in three get a view of their own, up to this many degrees around the scene.
+        extra_steps: how long the expert goes on after its success.
+    """
+
+    episodes: int = 250
+    seed: int = 0
+    push_rate: float = 0.04
+    stored_size: int | None = None
+    orbit: float = 0.0
+    extra_steps: int = 0
+
+    def __post_init__(self) -> None:
+        check_range("episodes", self.episodes, 1, MOST_EPISODES)
+        check_range("push_rate", self.push_rate, 0, 1)
+        check_range("stored_size", self.stored_size, 16)
+        check_range("orbit", self.orbit, 0, 180)
+        check_range("extra_steps", self.extra_steps, 0, 1000)
 
 
 def demonstrate(

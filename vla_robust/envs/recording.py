@@ -8,7 +8,7 @@ metadata at the end. A stopped recording resumes from its last episode.
 import io
 import json
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,6 @@ from PIL import Image
 
 from vla_robust.core.atomic import atomic_file, atomic_folder
 from vla_robust.core.files import cache_folder, claim
-from vla_robust.core.numbers import check_range
 from vla_robust.core.observation import ACTION, STATE
 from vla_robust.core.progress import ProgressBar
 from vla_robust.core.rig import fixed_cameras
@@ -28,7 +27,7 @@ from vla_robust.core.scene import NO_SHIFT, CameraMove, SceneShift
 from vla_robust.core.seeding import keyed_rng, keyed_seed
 from vla_robust.core.sources import own_code, versions
 from vla_robust.envs.base import Env, EnvConfig, EnvSpec, environment_code
-from vla_robust.envs.demonstrations import demonstrate
+from vla_robust.envs.demonstrations import Recording, demonstrate
 from vla_robust.envs.graphics import render_gpu
 from vla_robust.envs.parallel import on_simulators
 from vla_robust.errors import check_choice
@@ -36,37 +35,9 @@ from vla_robust.errors import check_choice
 FORMAT = 1
 FILES_PER_CHUNK = 1000
 FRAMES_FOR_STATISTICS = 4
-MOST_EPISODES = 100_000
 VIEW_SEVERITY = 5
 """The largest `bump` that comes with an `orbit`."""
 Columns = dict[str, list[Any]]
-
-
-@dataclass
-class Recording:
-    """What to record.
-
-    Attributes:
-        episodes: how many, in all; the tasks take turns.
-        push_rate: the chance, at each step, that a random push begins.
-        stored_size: shrink frames to this many pixels a side; None keeps the environment's size.
-        orbit: two episodes in three get a view of their own, up to this many degrees around the scene.
-        extra_steps: how long the expert goes on after its success.
-    """
-
-    episodes: int = 250
-    seed: int = 0
-    push_rate: float = 0.04
-    stored_size: int | None = None
-    orbit: float = 0.0
-    extra_steps: int = 0
-
-    def __post_init__(self) -> None:
-        check_range("episodes", self.episodes, 1, MOST_EPISODES)
-        check_range("push_rate", self.push_rate, 0, 1)
-        check_range("stored_size", self.stored_size, 16)
-        check_range("orbit", self.orbit, 0, 180)
-        check_range("extra_steps", self.extra_steps, 0, 1000)
 
 
 def record(

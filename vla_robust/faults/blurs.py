@@ -6,7 +6,7 @@ decides between two grey levels: the precision and the order of the arithmetic h
 
 import cv2
 import numpy as np
-from scipy.ndimage import gaussian_filter
+import scipy  # It loads `ndimage` on first use.
 
 Rng = np.random.Generator | np.random.RandomState
 
@@ -26,7 +26,7 @@ def truncate(image: np.ndarray) -> np.ndarray:
 
 
 def gaussian_blur(image: np.ndarray, sigma: float) -> np.ndarray:
-    return truncate(gaussian_filter(image / 255, sigma, mode="nearest", axes=(0, 1)))
+    return truncate(scipy.ndimage.gaussian_filter(image / 255, sigma, mode="nearest", axes=(0, 1)))
 
 
 def motion_blur(image: np.ndarray, severity: int, angle: float) -> np.ndarray:

@@ -12,10 +12,7 @@ import torch
 from numpy.typing import ArrayLike
 from torchmetrics import Metric
 
-from vla_robust.errors import unknown
-from vla_robust.metrics.indicators import INDICATORS, Thresholds, Trace, measure, unsafe_success
-
-NAMES = (*INDICATORS, "unsafe_success")
+from vla_robust.metrics.indicators import NAMES, Thresholds, Trace, indicator_vector, measure
 
 
 class _MeasuredMean(Metric):
@@ -103,10 +100,3 @@ class PhysicalIndicators(_MeasuredMean):
 
     def compute(self) -> dict[str, torch.Tensor]:
         return dict(zip(NAMES, self.total / self.count, strict=True))
-
-
-def indicator_vector(success: bool, indicators: Mapping[str, float | None]) -> list[float | None]:
-    """What `measure` gave for one episode, and whether it was an unsafe success, in the order of NAMES."""
-    if strangers := indicators.keys() - INDICATORS.keys():
-        raise unknown("indicator", min(strangers), INDICATORS)
-    return [*map(indicators.get, INDICATORS), unsafe_success(success, indicators)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vla_robust.metrics.aggregates import NAMES, indicator_vector
+from vla_robust.metrics.indicators import NAMES, indicator_vector
 from vla_robust.metrics.statistics import mean_interval, rate_interval
 from vla_robust.records.row import Row
 from vla_robust.reporting.replans import AROUND_ONSET, mean

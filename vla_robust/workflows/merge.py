@@ -1,76 +1,20 @@
-"""`vla_robust.run_merge`: the settings of `merge`, and which method takes which of them."""
+"""`vla_robust.run_merge`: merge policies by the method that the settings choose."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, fields
 from functools import cache, partial
 from pathlib import Path
 from statistics import mean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from vla_robust.arithmetic.settings import PRECISION, TIES_DENSITY, Rule
+from vla_robust import arithmetic
+from vla_robust.arithmetic.report import REPORT, MergeReport
 from vla_robust.core.files import OtherRunError, numbered_folder
-from vla_robust.errors import InputError, check_choice
+from vla_robust.policies.checkpoint.sources import find_policy
+from vla_robust.policies.mergeable import mergeable
+from vla_robust.workflows.merge_settings import POLICIES, MergeConfig
 from vla_robust.workflows.output import Output
 from vla_robust.workflows.parsing import make_config
-
-if TYPE_CHECKING:
-    from vla_robust.arithmetic import MergeReport
-
-POLICIES = ("base", "source", "target", "donor")
-_SCALED = ("alpha", "components")
-USES = {
-    "dart": (("source", "target"), (*_SCALED, "filtering", "scaling", "rank")),
-    "retain": (("target",), _SCALED),
-    "vector": (("vectors",), _SCALED),
-    "ties": (("vectors",), (*_SCALED, "density")),
-    "iso_c": (("vectors",), _SCALED),
-    "tsv": (("vectors",), _SCALED),
-    "transplant": (("donor", "components"), ()),
-}
-"""Each method's required and optional settings, beside `base`, `output` and `precision`."""
-
-
-@dataclass
-class MergeConfig:
-    method: str | None = None
-    """None is `dart`, or `vector` if `vectors` is set."""
-    base: str | None = None
-    source: str | None = None
-    target: str | None = None
-    vectors: list[str] | None = None
-    donor: str | None = None
-    output: str | None = None
-    alpha: float | None = None
-    """None is the method's own default."""
-    components: list[str] | None = None
-    filtering: bool = Rule.filtering
-    scaling: bool = Rule.scaling
-    rank: int | None = Rule.rank
-    density: float = TIES_DENSITY
-    precision: str = PRECISION
-
-    def choose(self) -> tuple[str, dict[str, Any]]:
-        """The method, and the settings that were given for it. One that it would ignore is refused."""
-        method = self.method or ("dart" if self.vectors is None else "vector")
-        check_choice("method", method, USES)
-        required, optional = USES[method]
-        given = {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
-        given = {name: value for name, value in given.items() if name not in ("method", "output")}
-        if missing := [name for name in ("base", *required) if not given.get(name)]:
-            raise InputError(
-                f"method={method} needs {' and '.join(f'{name}=' for name in missing)}. "
-                "`python -m vla_robust.merge --help` shows each method's command."
-            )
-        for name in sorted(given.keys() - {"base", "precision", *required, *optional}):
-            users = [other for other, (first, second) in USES.items() if name in first + second]
-            raise InputError(
-                f"method={method} has no use for {name}={given[name]}. "
-                f"Leave it out, or choose a method that takes it: {', '.join(users)}."
-            )
-        if method == "vector" and len(given["vectors"]) > 1:
-            raise InputError("Say how to combine several vectors: method=ties, method=iso_c or method=tsv.")
-        return method, given
 
 
 def run_merge(method: str | None = None, **settings: Any) -> Path:
@@ -97,11 +41,7 @@ def merge(config: MergeConfig, wanted: Output) -> Path:
     return output
 
 
-def _merge_into(method: str, given: dict[str, Any], output: Path) -> "MergeReport":
-    from vla_robust import arithmetic
-    from vla_robust.policies.checkpoint.sources import find_policy
-    from vla_robust.policies.mergeable import mergeable
-
+def _merge_into(method: str, given: dict[str, Any], output: Path) -> MergeReport:
     folders = {name: find_policy(value) for name, value in given.items() if name in POLICIES}
     vectors = [find_policy(vector) for vector in given.get("vectors", [])]
     functions: dict[str, Callable[..., MergeReport]] = {
@@ -117,9 +57,7 @@ def _merge_into(method: str, given: dict[str, Any], output: Path) -> "MergeRepor
         return function(output=output, **others | inputs)
 
 
-def describe_merge(report: "MergeReport", output: Path) -> str:
-    from vla_robust.arithmetic.report import REPORT
-
+def describe_merge(report: MergeReport, output: Path) -> str:
     alpha = f" at alpha={report.settings['alpha']:g}" if "alpha" in report.settings else ""
     lines = [f"{report.method}{alpha} changed {sum(c.norm > 0 for c in report.changes.values())} tensors."]
     if gammas := {label: alignment.gamma for label, alignment in report.layers.items()}:

@@ -7,7 +7,7 @@ from typing import Any
 from vla_robust.core.numbers import check_range, whole_number
 from vla_robust.core.rig import MAX_CAMERA_MOVE
 from vla_robust.envs.base import EnvConfig
-from vla_robust.envs.recording import Recording
+from vla_robust.envs.demonstrations import Recording
 from vla_robust.errors import InputError, check_choice
 from vla_robust.evaluation.settings import (
     PRECISIONS,

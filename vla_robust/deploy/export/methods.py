@@ -9,7 +9,8 @@ from typing import Any
 
 import yaml
 
-from vla_robust.callbacks.stacks import Stack, make_stacks, method_files
+from vla_robust.callbacks.files import method_files
+from vla_robust.callbacks.stacks import Stack, make_stacks
 from vla_robust.control import Method
 from vla_robust.core.sources import is_installed
 from vla_robust.deploy.export.parts import CODE, METHODS

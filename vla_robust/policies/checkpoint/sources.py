@@ -3,7 +3,7 @@
 from importlib.resources import files
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+import huggingface_hub  # It loads its client on first use.
 
 from vla_robust.core.hub import hub_reference
 from vla_robust.errors import InputError, first_line
@@ -77,7 +77,7 @@ def download_policy(repo: str, revision: str | None, failure: str) -> Path:
 def snapshot(repo: str, revision: str | None, failure: str, inside: str = "") -> Path:
     """One sub-folder, or all but the training checkpoints. `failure` begins the error's message."""
     try:
-        root = snapshot_download(
+        root = huggingface_hub.snapshot_download(
             repo,
             revision=revision,
             allow_patterns=[f"{inside}/*"] if inside else None,

@@ -29,10 +29,10 @@ from vla_robust.training.one_shot import OneShotModule
 from vla_robust.training.plan import TrainingPlan, check_settings, training_faults
 from vla_robust.training.run import EXPORT, train
 from vla_robust.workflows.fit.domains import Domains, before_the_move, identity, obtain, plan_domains
+from vla_robust.workflows.fit.faults import check_faults
 from vla_robust.workflows.fit.realigned import old_views, realigned
 from vla_robust.workflows.fit.settings import SOURCE, TARGET, FitConfig, OneShotSettings
 from vla_robust.workflows.fit.stages import (
-    check_faults,
     claim_fit,
     evaluate_export,
     fit_manifest,

@@ -7,7 +7,7 @@ from vla_robust.arithmetic.settings import DART_ALPHA, Rule, check_alpha
 from vla_robust.core.numbers import check_range
 from vla_robust.core.yaml_files import shipped
 from vla_robust.envs.base import EnvConfig
-from vla_robust.envs.recording import Recording
+from vla_robust.envs.demonstrations import Recording
 from vla_robust.envs.tabletop.config import TabletopConfig
 from vla_robust.errors import InputError, check_choice
 from vla_robust.evaluation.settings import DEFAULT_FAULTS, EvaluationSettings

@@ -36,6 +36,7 @@ from vla_robust.training.hardware import check_ranks, choose_accelerator, choose
 from vla_robust.training.plan import TrainingPlan, check_settings, check_training, training_faults
 from vla_robust.training.run import train
 from vla_robust.training.settings import AUTO, FREE_TO_CHANGE
+from vla_robust.workflows.fit.faults import check_faults
 from vla_robust.workflows.fit.held_out import compare_on_held_out, with_held_out
 from vla_robust.workflows.fit.settings import FitConfig
 from vla_robust.workflows.output import PLUMBING, Output
@@ -114,15 +115,6 @@ def with_precision(config: FitConfig, output: Path) -> FitConfig:
         with suppress(InputError, KeyError, TypeError):  # No run of ours is there, which `claim` deals with.
             precision = read_json(output / MANIFEST)["settings"]["trainer"]["precision"]
     return replace(config, trainer=replace(config.trainer, precision=precision))
-
-
-def check_faults(config: FitConfig) -> None:
-    """Refuse a misspelt fault before any dataset is opened."""
-    defaults = config.evaluation
-    if config.evaluate:
-        make_faults(config.simulated_faults, defaults.severity, defaults.schedule, defaults.fault_cameras)
-    if config.corruptions.probability:
-        make_faults(config.corruptions.faults, cameras=config.corruptions.cameras)
 
 
 def _check(config: FitConfig, env_is_chosen: bool) -> tuple[FitConfig, TrainingPlan | None, RunPlan | None]:
