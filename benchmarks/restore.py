@@ -4,7 +4,7 @@
     python -m benchmarks.restore --tables
 
 A RUN is a group (known, new, start, libero) and a column, such as `new_both`, or a pattern such as `start_*`.
-By default all are made. The same command resumes. A table has the episodes that all of its columns have.
+By default all are made. The same command resumes.
 """
 
 import argparse
@@ -81,20 +81,17 @@ def trained(recipe, output):
 
 
 def read_cells(output, group):
-    """Column, then fault, to the rows of the episodes that all columns have, in one order."""
-    found = defaultdict(lambda: defaultdict(dict))
+    """Column, fault and episode to its row. A column keeps the episodes that it and frozen have in full."""
+    cells = {}
     for column in COLUMNS:
-        if (output / f"{group}_{column}" / "episodes.jsonl").exists():
+        if (output / f"{group}_{column}" / "episodes.jsonl").exists() and (cells or column == "frozen"):
+            found = defaultdict(dict)
             for row in load_run(output / f"{group}_{column}").rows:
-                found[column][row["fault"]][row["task"], row["episode"]] = row
-    every = [set(own[fault]) for own in found.values() for fault in found.get("frozen", ())]
-    shared = sorted(set.intersection(*every)) if every else []
-    if not shared:
-        return {}
-    return {
-        column: {fault: [cell[key] for key in shared] for fault, cell in own.items()}
-        for column, own in found.items()
-    }
+                found[row["fault"]][row["task"], row["episode"]] = row
+            frozen = cells.get("frozen", found)
+            if frozen and (whole := set.intersection(*({*found[name]} & {*frozen[name]} for name in frozen))):
+                cells[column] = {name: {key: found[name][key] for key in sorted(whole)} for name in frozen}
+    return cells
 
 
 def line(*cells):
@@ -107,49 +104,48 @@ def head(*cells):
     print(f"|---|{'---:|' * (len(cells) - 1)}")
 
 
-def solved(cells, faults):
+def solved(cells, faults, episodes=None):
     """For each initial state, the share of `faults` under which it was solved."""
-    return np.mean([[row["success"] for row in cells[fault]] for fault in faults], axis=0)
+    episodes = episodes or cells[faults[0]]
+    return np.mean([[cells[fault][key]["success"] for key in episodes] for fault in faults], axis=0)
+
+
+def paired(cells, column, faults):
+    """Frozen's results and the column's, on the column's episodes."""
+    return [solved(cells[each], faults, cells[column][faults[0]]) for each in ("frozen", column)]
 
 
 def print_cells(cells, faults):
     """A cell is marked if it differs from frozen, by Holm's correction over its column."""
-    marks = defaultdict(str)
-    for column in list(cells)[1:]:
-        tests = [
-            compare(solved(cells["frozen"], [fault]), solved(cells[column], [fault])) for fault in faults
-        ]
+    shown = defaultdict(list)
+    for column in cells:
+        tests = [compare(*paired(cells, column, [fault])) for fault in faults]
         for fault, test, p in zip(faults, tests, holm([test.p for test in tests]), strict=True):
-            marks[column, fault] = "" if p >= 0.05 else " ▲" if test.difference > 0 else " ▼"
+            mark = "" if p >= 0.05 else " ▲" if test.difference > 0 else " ▼"
+            shown[fault].append(f"{100 * solved(cells[column], [fault]).mean():.0f}{mark}")
     head("Fault", *cells)
+    line("Episodes a cell", *(len(own[faults[0]]) for own in cells.values()))
     for fault in faults:
-        line(
-            f"`{fault}`",
-            *(
-                f"{100 * solved(own, [fault]).mean():.0f}{marks[column, fault]}"
-                for column, own in cells.items()
-            ),
-        )
+        line(f"`{fault}`", *shown[fault])
 
 
 def print_pools(cells, pools, clean):
     """With the share of the lost success that each column wins back, and its gain's 95% interval."""
-    head("Faults", "Episodes", *cells)
+    head("Faults", "Method", "Episodes", "Success", "Gain", "Won back")
     for name, faults in pools.items():
-        frozen, shown = solved(cells["frozen"], faults), []
-        for own in list(cells.values())[1:]:
-            ours = solved(own, faults)
-            won = (ours.mean() - frozen.mean()) / max(clean - frozen.mean(), 1e-9)
-            shown.append(f"{100 * ours.mean():.1f} ({won:.0%})")
-        line(name, len(frozen) * len(faults), f"{100 * frozen.mean():.1f}", *shown)
-        gains = [compare(frozen, solved(own, faults)) for own in list(cells.values())[1:]]
-        line("gain", "", "", *(f"[{100 * gain.low:+.0f}, {100 * gain.high:+.0f}]" for gain in gains))
+        for column in cells:
+            frozen, ours = paired(cells, column, faults)
+            gain = compare(frozen, ours)
+            interval = f"{100 * gain.difference:+.1f} [{100 * gain.low:+.0f}, {100 * gain.high:+.0f}]"
+            won = f"{gain.difference / max(clean - frozen.mean(), 1e-9):.0%}"
+            compared = ("", "") if column == "frozen" else (interval, won)
+            line(name, column, len(ours) * len(faults), f"{100 * ours.mean():.1f}", *compared)
 
 
 def print_indicators(cells, faults):
     head("Method", *INDICATORS.values())
     for column, own in cells.items():
-        readings = [row["indicators"]["episode"] for fault in faults for row in own[fault]]
+        readings = [row["indicators"]["episode"] for fault in faults for row in own[fault].values()]
         line(column, *(f"{100 * np.mean([each[name] for each in readings]):.1f}" for name in INDICATORS))
 
 
@@ -165,9 +161,9 @@ def print_tables(output):
         faults, frozen = [fault for pool in pools for fault in pool], cells["frozen"]
         if "clean" in frozen:  # The other groups on the tabletop go by the first one's.
             clean = solved(frozen, ["clean"]).mean()
-        print(f"\n## {group}: {len(frozen[faults[0]])} episodes a cell")
+        print(f"\n## {group}")
         for column, own in cells.items():
-            pairs = [pair for fault in faults for pair in zip(own[fault], frozen[fault], strict=True)]
+            pairs = [(row, frozen[fault][key]) for fault in faults for key, row in own[fault].items()]
             if other := sum(ours["onset"] != theirs["onset"] for ours, theirs in pairs):
                 print(f"{column} has another onset than frozen in {other} of {len(pairs)} episodes.")
         print_pools(cells, {f"All {len(pool)}": pool for pool in pools}, clean)

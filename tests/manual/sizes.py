@@ -21,6 +21,7 @@ FURTHER_SETTINGS = {
     rf"\.collect .*{ON_LIBERO}": "env.tasks=[8] episodes=1 env.image_size=64",
     r"\.collect .*env=(pusht|metaworld)": "episodes=1 workers=0",
     r"recipe=pretrain": "early_step=1",
+    r"\.calibrate .*methods=restore": "restore.steps=2",
     r"recipe=patch_defence": "patch.iterations=1",
     r"\.evaluate -m .*env\.suite=": "env.suite=libero_object,libero_10 seed=0",
     # A user's code has to reach the workers too.

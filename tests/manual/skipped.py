@@ -19,6 +19,7 @@ NOT_RUN = {
     ),
     r"^pytest|^\.ci/run": "It is this suite.",
     r"benchmarks/anchor\.py": "See test_anchors_benchmark_makes_its_runs_and_tables.",
+    r"benchmarks\.restore": "See test_restores_benchmarks_make_their_runs_and_tables.",
     r"benchmarks\.camera_health": "See test_the_camera_benchmark_reads_videos_and_counts_every_kind.",
     r"benchmarks/dart\.py": "See test_darts_benchmark_agrees_with_evaluate.",
     r"policy=ws://|policies=.*pi0\.yaml|# pi0\.yaml|# droid\.yaml": (
