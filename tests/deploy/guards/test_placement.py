@@ -1,0 +1,101 @@
+"""What an arm does when a fixed camera has moved."""
+
+import pytest
+
+from tests.callbacks.test_realign import SIZE, calibrated, seen
+from tests.cameras.alignment.scenes import episode, plain_episodes, reference, shifted
+from tests.commands import run_command
+from tests.deploy.exports import JOINTS
+from tests.deploy.toy_arm import ROBOT, START, Wants
+from vla_robust.callbacks import Realign
+from vla_robust.cameras.alignment import Reference
+from vla_robust.core.observation import ROLES, Observation
+from vla_robust.core.scene import CameraMove, SceneShift
+from vla_robust.deploy.guards.safe_controller import SafeController
+from vla_robust.deploy.plugin.folder import load_safe_controller
+from vla_robust.envs.tabletop.config import TabletopConfig
+from vla_robust.errors import InputError
+
+
+def drive(safe, steps, move=None, scene=0):
+    """The first joint's commands. It goes on by one a step unless the arm holds."""
+    return [safe.act(Observation(START, seen(9, step / 4, move, scene).frames, "lift"))[0] for step in steps]
+
+
+def guarded(policy, **options):
+    return SafeController(
+        policy, 4, [Wants()], ROBOT, ROLES, references={"scene": reference(SIZE)}, **options
+    )
+
+
+@pytest.fixture(scope="module")
+def nominal(policy):
+    return calibrated(policy, [[seen(number, step) for step in range(5)] for number in range(3)])
+
+
+def test_a_moved_camera_is_refused_at_the_start_with_the_way_back(policy):
+    with pytest.raises(InputError, match=r"scene camera has moved by 6 px .*turn it right.*methods=realign"):
+        drive(guarded(policy), [0], shifted(30))
+
+
+def test_a_bump_holds_from_the_next_replan_until_the_camera_is_back(policy):
+    safe = guarded(policy)
+    assert drive(safe, range(4)) == [11, 12, 13, 14]
+    assert drive(safe, range(4, 12), shifted(30)) == [14] * 8 and safe.holding == "the scene camera has moved"
+    assert drive(safe, range(12, 28))[-1] > 14 and safe.holding is None
+
+
+def test_a_camera_that_stays_moved_needs_the_operator_and_a_release_is_not_enough(policy):
+    safe = guarded(policy)
+    drive(safe, range(4))
+    drive(safe, range(4, 52), shifted(30))
+    assert safe.waiting
+    safe.release()
+    safe.reset(1)
+    assert set(drive(safe, range(52, 64), shifted(30))) == {14}
+
+
+@pytest.mark.parametrize(
+    ("options", "change", "said"),
+    [
+        ({"max_camera_move": None}, {"move": shifted(30)}, "has moved by"),
+        ({}, {"scene": 1}, "does not match"),
+    ],
+)
+def test_without_a_limit_or_on_a_new_table_it_only_reports(policy, caplog, options, change, said):
+    assert drive(guarded(policy, **options), range(8), **change)[-1] == 18 and caplog.text.count(said) == 1
+
+
+def test_a_camera_that_never_had_one_place_does_not_stop_the_arm(policy):
+    views = Reference.learn([episode(n, shifted(14 * n), size=SIZE) for n in range(5)])
+    safe = SafeController(policy, 4, [Wants()], ROBOT, ROLES, references={"scene": views})
+    assert drive(safe, range(4), shifted(0, 30))[-1] == 14
+
+
+def test_with_realign_the_arm_goes_on_under_a_warp_and_holds_without_one(policy, nominal, caplog):
+    safe = SafeController(policy, 4, [Realign(), Wants()], ROBOT, ROLES, calibration=nominal)
+    assert drive(safe, range(8), shifted(30))[-1] == 18 and "has moved by 6 px" in caplog.text
+    assert drive(safe, range(8, 16), scene=1) == [18] * 8 and "no warp is sure" in safe.holding
+
+
+def test_a_rough_warp_moves_no_arm(policy, tabletop):
+    calibration = calibrated(policy, plain_episodes(tabletop))
+    safe = SafeController(policy, 4, [Realign(), Wants()], ROBOT, ROLES, calibration=calibration)
+    frames = tabletop.reset("red_on_tray", 20, 100, SceneShift("medium")).frames
+    assert safe.act(Observation(START, frames, "lift"))[0] == START[0]
+    assert safe.controller.trace["realign_scene_rough"] and "no warp is sure" in safe.holding
+
+
+def test_an_export_carries_the_views_of_its_recording(recording, tmp_path, caplog):
+    run_command("export", "policy=tabletop_joint", f"data={recording}", *JOINTS, "output=out", cwd=tmp_path)
+    safe, bump = (
+        load_safe_controller(tmp_path / "out"),
+        SceneShift(bumped=(("scene", CameraMove((3, 3, 0))),)),
+    )
+    with TabletopConfig(control="joint").build() as env:
+        observation, holds = env.reset("red_on_tray", 0, 0), []
+        for step in range(12):
+            action = safe.act(observation)
+            observation = env.step(action, shift=bump if step >= 5 else SceneShift())
+            holds.append(safe.holding)
+    assert holds == [None] * 8 + ["the scene camera has moved"] * 4 and "turn it left" in caplog.text
