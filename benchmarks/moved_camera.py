@@ -33,7 +33,8 @@ NAMES = {
     "several+dart": "Several views, DART",
     "several+realign": "Several views, `realign`",
 }
-BUMPS, BUMP_EPISODES = ("clean", "turn:8", "bump:8", "bump:8@start"), 60
+BUMPS = ("clean", "turn:10", "turn:10@replan:2", "bump:10", "bump:10@replan:2", "bump:10@start")
+ON_BUMPS = {"episodes": 100, "batch": 16, "clips": 0}
 LIBERO_FAULTS, LIBERO_EPISODES = ("view_small", "view_medium", "bump@start"), 9
 TRAINING = {"max_steps": 1500, "batch_size": 64, "precision": "bf16-mixed"}
 
@@ -78,7 +79,7 @@ def outcomes(root: Path, method: str) -> dart.Outcomes:
     found, view = {}, recorded_view(root) if "realign" in method else None
     for task, shift in product(dart.DEMONSTRATED, VIEWS):
         held_out = TabletopConfig([name for name in TASKS if name != task]).describe()
-        episodes = list_episodes(held_out, dart.EPISODES, first_state=0)
+        episodes = list_episodes(held_out, dart.FEWER_EPISODES if "dart" in method else dart.EPISODES, 0)
         successes = dart.run(policy(root, method, task, shift), shift, episodes, root, view)
         for episode, success in zip(episodes, successes, strict=True):
             found[shift, task, episode.task.name, episode.initial_state] = success
@@ -108,16 +109,16 @@ def cells(summary: dict) -> str:
 
 
 def bumps(root: Path) -> str:
-    settings = {"episodes": BUMP_EPISODES, "batch": 16, "clips": 0, "calibration": str(calibration(root))}
-    return cells(run_benchmark(None, None, ["frozen", "realign"], BUMPS, output=root / "bumps", **settings))
+    settings = ON_BUMPS | {"calibration": str(calibration(root)), "output": root / "bumps"}
+    return cells(run_benchmark(None, None, ["frozen", "realign"], BUMPS, **settings))
 
 
 def jitter(root: Path) -> str:
     """A fine-tune in which a third of the samples get a warp, on the episodes of `bumps`."""
-    warps = {"faults": ["bump"], "severities": [2, 4, 6, 8], "probability": 1 / 3}
+    warps = {"faults": ["bump"], "severities": [2, 4, 6, 8, 10], "probability": 1 / 3}
     trained = {"jitter": tuned(root / "jitter", "corruptions", corruptions=warps)}
-    settings = {"episodes": BUMP_EPISODES, "batch": 16, "clips": 0, "reference": "tabletop"}
-    return cells(run_benchmark(trained, faults=BUMPS, output=root / "jitter_bumps", **settings))
+    faults = [fault for fault in BUMPS if fault == "clean" or "@" in fault]
+    return cells(run_benchmark(trained, faults=faults, output=root / "jitter_bumps", **ON_BUMPS))
 
 
 def libero(root: Path) -> str:
@@ -147,5 +148,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
     parser.add_argument("parts", nargs="*", choices=PARTS)
+    parser.add_argument("--episodes", type=int, default=ON_BUMPS["episodes"], help="for each bump")
+    parser.add_argument("--simulators", type=int, default=0, help="processes that simulate the bumps")
     arguments = parser.parse_args()
+    ON_BUMPS.update(episodes=arguments.episodes, simulators=arguments.simulators)
     write_tables(arguments.output, arguments.parts or list(PARTS))

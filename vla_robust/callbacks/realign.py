@@ -78,9 +78,9 @@ class Realign(Method):
         self.rough = bool(rough)
 
     @property
-    def placements(self) -> dict[str, Placement]:
-        """At the latest replan."""
-        return {name: steps[-1] for name, steps in self._steps.items()}
+    def trackers(self) -> dict[str, Tracker]:
+        """By camera, as of the latest replan."""
+        return self._trackers
 
     def needs_statistics(self) -> tuple[type[Statistic], ...]:
         return (CameraViews,)

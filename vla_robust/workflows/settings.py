@@ -191,7 +191,7 @@ class AlignConfig:
                 f"The recording is compared with one thing at a time. Keep {' or '.join(given)}."
             )
         for name, needs in (("seconds", "live"), ("other_cameras", "other")):
-            if getattr(self, name) is not None and needs not in given:
+            if getattr(self, name) not in (None, {}) and needs not in given:
                 raise InputError(f"{name} is a setting of `{needs}`. Give that too, or leave it out.")
         check_range("tolerance", self.tolerance, 0.01, 0.5)
         check_range("seconds", self.seconds, 0)

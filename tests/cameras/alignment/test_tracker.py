@@ -95,7 +95,7 @@ def test_another_scene_or_a_mirror_image_is_lost_and_not_warped(wrong):
 
 
 def test_tiles_that_fit_in_several_places_give_no_warp():
-    tiles = np.tile(room(0)[:20, :20], (8, 10, 1))
+    tiles = np.tile(room(0)[140:200:3, 140:200:3], (8, 10, 1))
     known = Reference.learn([np.stack([tiles[:120, :160]] * 3)])
     placement = Tracker(known).update(tiles[9:129, 28:188].copy())
     assert placement.lost and not placement.moved

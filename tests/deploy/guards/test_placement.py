@@ -86,16 +86,22 @@ def test_a_rough_warp_moves_no_arm(policy, tabletop):
     assert safe.controller.trace["realign_scene_rough"] and "no warp is sure" in safe.holding
 
 
-def test_an_export_carries_the_views_of_its_recording(recording, tmp_path, caplog):
-    run_command("export", "policy=tabletop_joint", f"data={recording}", *JOINTS, "output=out", cwd=tmp_path)
+@pytest.mark.parametrize("method", ["frozen", pytest.param("realign", marks=pytest.mark.slow)])
+def test_an_export_holds_after_a_bump_unless_it_realigns(recording, tmp_path, caplog, method):
+    """The bump is large enough to make the view unrecognisable too."""
+    given = ["policy=tabletop_joint", f"data={recording}", f"methods={method}"]
+    if method == "realign":
+        run_command("calibrate", *given, "output=nominal", cwd=tmp_path)
+        given.append("calibration=nominal")
+    run_command("export", *given, *JOINTS, "output=out", cwd=tmp_path)
     safe, bump = (
         load_safe_controller(tmp_path / "out"),
         SceneShift(bumped=(("scene", CameraMove((3, 3, 0))),)),
     )
     with TabletopConfig(control="joint").build() as env:
         observation, holds = env.reset("red_on_tray", 0, 0), []
-        for step in range(12):
-            action = safe.act(observation)
-            observation = env.step(action, shift=bump if step >= 5 else SceneShift())
+        for step in range(28):
+            observation = env.step(safe.act(observation), shift=bump if step >= 5 else SceneShift())
             holds.append(safe.holding)
-    assert holds == [None] * 8 + ["the scene camera has moved"] * 4 and "turn it left" in caplog.text
+    assert holds[:6] == [None] * 6 and "turn it left, tilt it down" in caplog.text
+    assert set(holds[20:]) == {None if method == "realign" else "the scene camera has moved"}

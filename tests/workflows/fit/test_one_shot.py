@@ -10,6 +10,7 @@ from lerobot.datasets import LeRobotDataset
 from lerobot.datasets.dataset_tools import modify_tasks
 from safetensors.torch import load_file
 
+from tests.cameras.alignment.scenes import red_cube
 from tests.cli.test_launch import settings
 from tests.commands import read_rows, run_command, snapshot
 from tests.policies.adapters.test_pi05 import as_published
@@ -329,3 +330,13 @@ def test_the_documented_settings_of_a_weak_groot_reach_its_config():
     arguments = ("scratch.family=groot", "scratch.config={chunk_size:16,embodiment_tag:libero_sim}")
     config = settings(FitConfig, "recipe", "recipe=pretrain", *arguments).scratch.config
     assert config == {"chunk_size": 16, "embodiment_tag": "libero_sim"}
+
+
+@slow
+def test_with_realign_the_target_demonstration_is_warped_back_and_the_evaluation_realigns(tmp_path):
+    evaluation = ("evaluation.episodes=1", "evaluation.workers=0", "evaluation.clips=0")
+    fit(tmp_path, "recipe=dart", "one_shot.realign=true", *evaluation)
+    copies = [open_dataset(tmp_path / "run/demonstrations" / domain) for domain in ("source", "target")]
+    source, target = (red_cube(copy.camera("observation.images.scene").decode()[0]) for copy in copies)
+    assert target == pytest.approx(source, abs=4)
+    assert {row["method"] for row in read_rows(tmp_path / "run/evaluation")} == {"realign"}

@@ -77,7 +77,8 @@ def find_things(frame: np.ndarray, table: np.ndarray) -> Things | None:
 
 
 def _is_surroundings(core: np.ndarray) -> bool:
-    return bool(core.mean() > _LARGEST or core[[0, 0, -1, -1], [0, -1, 0, -1]].any())
+    edges = core[0], core[-1], core[:, 0], core[:, -1]
+    return bool(core.mean() > _LARGEST or max(edge.mean() for edge in edges) > 1 / 3)
 
 
 def _colours(image: np.ndarray, table: np.ndarray) -> np.ndarray:

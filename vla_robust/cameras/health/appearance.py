@@ -70,6 +70,11 @@ class Appearance:
         if not self._lost:
             self._recent.clear()
 
+    def recognise(self) -> None:
+        """Take the next picture for the camera's own view."""
+        self._lost = False
+        self._recent.clear()
+
     def emptiness(self, picture: Picture, strictness: float = 1.0) -> str | None:
         brightest, spread = picture.levels
         if brightest > self._darkness:

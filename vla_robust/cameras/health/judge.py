@@ -75,6 +75,10 @@ class HealthJudge:
             appearance.interrupt()
             freshness.interrupt()
 
+    def recognise(self, name: str) -> None:
+        """Call this when an unrecognisable camera has turned out to show its scene from another place."""
+        self._camera(name)[0].recognise()
+
     def _camera(self, name: str) -> tuple[Appearance, Freshness]:
         if name not in self._cameras:
             profile = self._profiles.get(name)

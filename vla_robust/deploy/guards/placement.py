@@ -49,7 +49,9 @@ class PlacementWatch:
     def problem(self, frames: Frames) -> str | None:
         """Why the arm must not move. Call it after the methods have seen these frames."""
         placements = {name: tracker.update(frames[name]) for name, tracker in self._trackers.items()}
-        placements |= self._realign.placements if self._realign else {}
+        placements |= (
+            {name: each.placement for name, each in self._realign.trackers.items()} if self._realign else {}
+        )
         for name, placement in placements.items():
             status = placement.moved or placement.lost, placement.basis
             if status[0] and status != self._reported.get(name):
@@ -61,6 +63,15 @@ class PlacementWatch:
         )
         cause = "is out of place, and no warp is sure" if self._realign else "has moved"
         return f"the {wrong} camera {cause}" if wrong else None
+
+    def realigned(self) -> list[str]:
+        """The cameras whose last frame `realign` matched in a new place."""
+        trackers = self._realign.trackers if self._realign else {}
+        return [
+            name
+            for name, each in trackers.items()
+            if each.judged and each.placement.moved and each.placement.basis == "matched"
+        ]
 
     def _stops(self, name: str, placement: Placement) -> bool:
         if self._limit is None:

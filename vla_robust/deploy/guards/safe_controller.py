@@ -257,7 +257,7 @@ class SafeController:
         if not outage:
             with controller.computing():
                 seen = self._watch.fault(observation, guard.sent)
-            fault, controller.dead_cameras = fault or seen or guard.misplaced, self._watch.dead
+            fault, controller.dead_cameras = fault or guard.misplaced or seen, self._watch.dead
         guard.blocked, guard.pace = self._holds.step(fault, grave=bool(wrong)), self._holds.pace
         if guard.blocked:
             guard.stopped = guard.blocked
@@ -270,7 +270,9 @@ class SafeController:
         if controller.replans_next and guard.stopped:
             controller.replan = None  # Its leftover does not go on from here, so no method may learn from it.
         controller.sent = guard.sent
-        action = controller.act(observation)
+        replans, action = controller.replans_next, controller.act(observation)
+        if replans:
+            self._watch.recognise(guard.placements.realigned())
         self.steps, self._instruction = self.steps + 1, observation.instruction
         self.holding = guard.stopped or ("a method holds it" if controller.holding else None)
         if guard.wanted is not None:

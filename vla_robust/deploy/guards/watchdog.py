@@ -7,7 +7,7 @@ import numpy as np
 
 from vla_robust.actuation import Actuation
 from vla_robust.callbacks import CameraDetector, Hold
-from vla_robust.cameras.health import BLACK, BLANK, CameraProfile, HealthJudge, mix_up
+from vla_robust.cameras.health import BLACK, BLANK, UNRECOGNISABLE, CameraProfile, HealthJudge, mix_up
 from vla_robust.control import Method
 from vla_robust.control.replan import normalised_states
 from vla_robust.core.observation import Frames, Observation
@@ -64,6 +64,12 @@ class CameraWatchdog:
         if self._needed.isdisjoint(dead) and len(dead) < len(frames):
             return None
         return " and ".join(f"the {name} camera is {verdict}" for name, verdict in dead.items())
+
+    def recognise(self, realigned: Collection[str]) -> None:
+        """A large bump makes a camera unrecognisable, until `realign` has matched its new view."""
+        for name in realigned:
+            if self.dead.get(name) == UNRECOGNISABLE:
+                self._judge.recognise(name)
 
     def interrupt(self) -> None:
         """Say that a break follows, in which the arm or the scene may be moved."""
