@@ -13,7 +13,7 @@ SETTINGS = {
     "calibrate": f"episodes={NOMINAL_EPISODES}",
     "collect": f"episodes={NOMINAL_EPISODES}",
     "dry_run": "episodes=1",
-    **dict.fromkeys(["doctor", "export", "merge", "report", "trials"], ""),
+    **dict.fromkeys(["align", "doctor", "export", "merge", "report", "trials"], ""),
 }
 ON_LIBERO = r"(?:env=libero|preset=(?:\w*libero|blackout_freeze|content_removal|salt_table1))"
 FURTHER_SETTINGS = {

@@ -21,6 +21,10 @@ NOT_RUN = {
     r"benchmarks/anchor\.py": "See test_anchors_benchmark_makes_its_runs_and_tables.",
     r"benchmarks\.restore": "See test_restores_benchmarks_make_their_runs_and_tables.",
     r"benchmarks\.camera_health": "See test_the_camera_benchmark_reads_videos_and_counts_every_kind.",
+    r"align .*live=": "Hardware. See test_a_live_camera_is_watched_until_it_is_back.",
+    r"align .*(picture|other)=": "See test_a_picture_gives_the_way_back_and_the_exit_status.",
+    r"benchmarks\.moved_camera": "See test_the_moved_camera_benchmark_agrees_with_evaluate.",
+    r"benchmarks\.realign": "See test_the_footage_benchmark_recovers_its_warps.",
     r"benchmarks/dart\.py": "See test_darts_benchmark_agrees_with_evaluate.",
     r"policy=ws://|policies=.*pi0\.yaml|# pi0\.yaml|# droid\.yaml": (
         "A server. See test_a_served_policy_does_the_task_as_it_does_here."
