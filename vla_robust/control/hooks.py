@@ -40,7 +40,8 @@ class Method(Identified, Callback):
     """Whether encodings of different replans come from different weights."""
     batchable: ClassVar[bool] = False
     """Whether it leaves the policy, the encoding and the noise alone. An evaluation may then sample its
-    chunks in a batch with other episodes', or once for all that ask the same. A subclass must say so anew."""
+    chunks in a batch with other episodes', or once for all that ask the same, and hands them over on the CPU.
+    A subclass must say so anew."""
     interleaves: ClassVar[bool] = False
     """Whether other episodes may use the policy while it is `paused`. A subclass must say so anew."""
 

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from vla_robust.callbacks import SALT, Hold, TemporalEnsemble
+from vla_robust.callbacks import SALT, Hold, MaskCamera, TemporalEnsemble
 from vla_robust.control import Controller, Method
 from vla_robust.control.hooks import all_batchable
 from vla_robust.core.files import MANIFEST, write_json
@@ -165,7 +165,12 @@ def plain_row(env, policy, job):
 
 
 def test_sharing_gives_the_rows_of_the_plain_loop(run, tabletop, policy, remote):
-    stacks = [(), (Hold(),), (TemporalEnsemble(),), (SALT(gate=False, steps=1, draws=1, skip_onset=True),)]
+    stacks = [
+        (),
+        (Hold(),),
+        (MaskCamera(), TemporalEnsemble()),
+        (SALT(gate=False, steps=1, draws=1, skip_onset=True),),
+    ]
     faults = ["clean", "fog@random", "view_small@replan:2", "blackout_wrist@replan:1", "action_bias@replan:1"]
     jobs = make_jobs(stacks, faults) + make_jobs([()], ["pgd@replan:3"])
     short = Episode(replace(TASK, max_steps=16), 0)
@@ -216,6 +221,24 @@ def test_a_kernel_that_rounds_the_end_of_a_batch_otherwise_changes_no_row(run, p
     jobs = make_jobs([()], ["clean"], states=range(3))
     with patch.object(policy, "sample", uneven):
         assert run(jobs, batch=3) == run(jobs[::-1], batch=3)[::-1]
+
+
+def test_a_batch_is_read_from_the_device_once_whatever_its_episodes_do_with_their_chunks(run, policy):
+    reads = []
+
+    class OnDevice(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), options=None):
+            result = super().__torch_function__(function, types, arguments, options)
+            reads.append(function.__name__)
+            return result.as_subclass(torch.Tensor) if function.__name__ == "cpu" else result
+
+    def sample(encoding, noise, real=policy.sample):
+        return real(encoding, noise).as_subclass(OnDevice)
+
+    with patch.object(policy, "sample", sample):
+        run(make_jobs([(TemporalEnsemble(),)], ["clean"], states=range(3)), batch=8)
+    assert reads == ["float", "__getitem__", "cpu"] * (24 // 4)
 
 
 def test_a_subclass_is_not_batchable_until_it_says_so():

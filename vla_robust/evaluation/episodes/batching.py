@@ -1,4 +1,8 @@
-"""Replans that wait for the policy. Several are sampled in one call, and equal ones only once."""
+"""Replans that wait for the policy. Several are sampled in one call, and equal ones only once.
+
+Their chunks come back to the CPU together, and stay there. On a GPU, each episode's own small operations
+would each wait for the device, which takes a whole round of time slices if other processes use it.
+"""
 
 import hashlib
 import time
@@ -14,6 +18,7 @@ from vla_robust.control.controller import LATENCY
 from vla_robust.control.replan import batched_inputs
 from vla_robust.evaluation.episodes.adversary import Attack, run_attacks
 from vla_robust.evaluation.episodes.padding import padded, padded_size
+from vla_robust.policies.override import NO_OVERRIDE
 
 Known = dict[bytes, tuple[Tensor, float]]
 """The chunks that the episodes of one initial state have been given, with the seconds that each took."""
@@ -49,6 +54,12 @@ class Batcher[Who]:
 
     def ask(self, who: Who, controller: Controller, replan: Replan, known: Known) -> list[Who]:
         """Returns `who` if the replan has its chunk already."""
+        if replan.override != NO_OVERRIDE:  # A batch takes observations alone.
+            started = time.perf_counter()
+            with controller.computing():
+                replan.chunk = replan.sample().cpu()
+            replan.trace[LATENCY] = time.perf_counter() - started
+            return [who]
         question, digest = _Question(who, controller, replan, known), _digest(replan)
         if digest in known:
             return [question.answer(digest)]
@@ -95,6 +106,4 @@ def _sample(replans: Sequence[Replan], size: int) -> tuple[list[Tensor], float]:
     frames = {name: padded(each, size) for name, each in frames.items()}
     encoding = policy.encode(frames, padded(states, size), instructions[:1] * size)
     chunks = policy.sample(encoding, padded(torch.cat([replan.noise for replan in replans]), size)).float()
-    if chunks.is_cuda:
-        torch.cuda.synchronize(chunks.device)
-    return list(chunks[: len(replans)]), time.perf_counter() - started
+    return list(chunks[: len(replans)].cpu()), time.perf_counter() - started

@@ -121,7 +121,7 @@ class EpisodeRunner:
         if torch.device(self.device).type == "cuda":
             for backend in (torch.backends.cuda.matmul, torch.backends.cudnn):
                 undo.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
-                backend.allow_tf32 = self.settings.precision != "fp32"  # type: ignore[attr-defined]
+                backend.allow_tf32 = self.settings.precision != "fp32"  # type: ignore[union-attr]
         return undo
 
     def close(self) -> None:

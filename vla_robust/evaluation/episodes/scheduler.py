@@ -19,7 +19,6 @@ from vla_robust.evaluation.episodes.seat import Seat
 from vla_robust.evaluation.episodes.simulators import Simulator, collect
 from vla_robust.evaluation.plan import Job
 from vla_robust.evaluation.settings import EvaluationSettings
-from vla_robust.policies.override import NO_OVERRIDE
 from vla_robust.records.row import Row
 
 BATCHES_AT_ONCE = 4
@@ -152,8 +151,6 @@ class Scheduler:
                 request.add_done_callback(lambda _: self._ready.append(running))
             elif isinstance(request, Attack):
                 self._batcher.attack(running, request)
-            elif request.override != NO_OVERRIDE:  # A batch takes observations alone, so it samples its own.
-                self._ready.appendleft(running)
             else:
                 self._ready += self._batcher.ask(running, running.controller, request, running.known)
 

@@ -17,7 +17,6 @@ from vla_robust.evaluation.episodes.adversary import Attack, biasing
 from vla_robust.evaluation.episodes.batching import Batcher, Known
 from vla_robust.faults import Fault, FaultRun
 from vla_robust.policies import Policy
-from vla_robust.policies.override import NO_OVERRIDE
 
 _CHUNK_HOOKS = ("on_encoding", "on_replan", "on_plan", "on_action", "on_hold")
 Play = Generator[list[tuple[Controller, Replan]], None, None]
@@ -134,8 +133,7 @@ def run_together(plays: Sequence[Play], batch: int, tick: Callable[[], None]) ->
             for replans in running:
                 tick()
                 for controller, replan in replans:
-                    # A batch takes observations alone, so a replan with an override samples its own.
-                    if replan.override == NO_OVERRIDE and not batcher.ask(running, controller, replan, known):
+                    if not batcher.ask(running, controller, replan, known):
                         unanswered[running] += 1
                 if unanswered[running]:
                     break

@@ -75,7 +75,8 @@ class Worker:
 
     def run(self, bundles: Iterable[Sequence[Job]], most: int) -> Iterator[tuple[Job, Row]]:
         """As `EpisodeRunner.run`, but a worker that is to be replaced takes no more of the `bundles`."""
-        bundles, sent = iter(bundles), {}
+        bundles = iter(bundles)
+        sent: dict[tuple, Job] = {}
         for message in self._ask(_Run(most)):
             if isinstance(message, _More):
                 self._worn = self._worn or self._is_worn(message.processes)
