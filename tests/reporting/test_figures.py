@@ -109,11 +109,12 @@ def test_figures_of_an_earlier_report_go_and_the_users_stay(reported, tmp_path):
 
 def test_the_report_opens_with_what_hurts_helps_costs_and_is_unclear(reported):
     said = opening(reported[1])
-    assert said["hurts"].startswith("frozen loses most to =Fog:6: success falls from 100.0% to 10.0%.")
+    assert said["hurts"].startswith("The most harm comes from =Fog:6: the success of frozen falls from 100")
     assert said["helps"].startswith(f"{LABEL} raises success over 3 faults from 40.0% to 86.7%")
     assert "is worse in drop" in said["costs"] and "3.0 times as long" in said["costs"]
     assert re.match(
-        r"bid against frozen is \+5\.0 .* about \d+ episodes for each fault \(now 20\)", said["unclear"]
+        r"The gain of bid over 3 faults is \+5\.0 .* about \d+ episodes for each fault \(now 20\)",
+        said["unclear"],
     )
 
 

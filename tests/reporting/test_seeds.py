@@ -2,17 +2,21 @@
 
 import json
 import math
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from benchmarks import seeds as simulation
+from tests.manual.pages import steps
 from tests.reporting.synthetic import write_run
 from tests.tiny_policies import edit_json
 from vla_robust.metrics.statistics import compare
 from vla_robust.records.runs import load_run
 from vla_robust.records.training import describe_training
+from vla_robust.reporting import write_report
 from vla_robust.reporting.opening import opening
 from vla_robust.reporting.summary import summarize
 
@@ -112,6 +116,19 @@ def test_default_labels_drop_a_folders_digest_where_that_leaves_them_distinct(tm
     run = load_run(write_run(tmp_path / "run", policies=policies, methods=["frozen"], episodes=1))
     summary = summarize([run], "corruptions-942935/policy")
     assert [arm["label"] for arm in summary["arms"]] == ["corruptions", *policies[1:]]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+def test_the_manuals_latex_page_compiles(tmp_path):
+    run = trained(tmp_path / "run", lambda row: {}, ("before", *SEEDS), episodes=2)
+    write_report([run.folder], tmp_path / "outputs/paper")
+    (tmp_path / "page.tex").write_text(
+        next(step.text for step in steps("docs/paper.md") if step.kind == "latex")
+    )
+    printed = subprocess.check_output(
+        ["pdflatex", "-halt-on-error", "page"], cwd=tmp_path, stdin=subprocess.DEVNULL
+    )
+    assert b"(1 page," in printed and b"Overfull" not in printed
 
 
 def test_lerobots_checkpoints_are_seeds_if_only_their_seed_and_places_differ(tmp_path):

@@ -60,6 +60,19 @@ def test_only_a_sheet_that_ran_to_its_planned_end_has_fixed_sample_figures(tmp_p
     assert not anytime("whole", PLAN, 120)
 
 
+@pytest.mark.parametrize(
+    ("text", "first_done", "anytime"),
+    [(PLAN, 30, True), (PLAN, 12, False), (PLAN + "sequential: false", 30, False)],
+)
+def test_a_look_that_could_have_stopped_a_sheet_still_counts_at_its_end(tmp_path, text, first_done, anytime):
+    folder = start(tmp_path / "run", text)
+    for done in (first_done, 120):
+        fill(folder, first(done, "frozen"))
+        summary = summarize([read(folder)])
+        assert bool(summary["sequential"]) == (text == PLAN)
+    assert summary["anytime"] == anytime
+
+
 def test_the_first_task_does_not_decide_for_all(tmp_path):
     def advice(name, text):
         fill(folder := start(tmp_path / name, text), first(43, "frozen"))

@@ -33,6 +33,8 @@ OFFLINE = "offline"
 """The same for an evaluation on a recording, whose rows are `OfflineRow`s."""
 SEEDS = "seeds"
 """The kind of the manifest of a `fit` over several seeds, which lists their folders as "runs"."""
+_FEWEST_TO_STOP = 14
+"""Trials. The stopping rule has no verdict on fewer than seven pairs."""
 Traces = dict[str, np.ndarray]
 """For each name, a number for every replan of an episode. NaN is not traced."""
 
@@ -100,8 +102,16 @@ class Run:
     @property
     def stoppable(self) -> bool:
         """Whether its size may depend on its results, as for a sheet that is scored before its end."""
-        if self.sequential or not self.real:
-            return self.sequential
+        return self.sequential or (self.real and (self.manifest.get("looked", False) or self._is_early))
+
+    @property
+    def look(self) -> dict[str, bool]:
+        """For the manifest of a sheet that could now be stopped. Going on then depends on results too."""
+        fixed = self.settings.get("sequential") is False
+        return {"looked": True} if self._is_early and len(self.rows) >= _FEWEST_TO_STOP and not fixed else {}
+
+    @property
+    def _is_early(self) -> bool:
         last = self.manifest["trials"][-1]
         return all((row["task"], row["placement"]) != (last["task"], last["placement"]) for row in self.rows)
 

@@ -13,7 +13,7 @@ from vla_robust.core.files import MANIFEST, write_json
 from vla_robust.core.sources import PLATFORM
 from vla_robust.errors import InputError
 from vla_robust.records.row import KEY, Key, OfflineRow, Row, check_row, pick, row_key
-from vla_robust.records.runs import EPISODES, TRACES, TRIALS, cause_of, load_run, read_manifest
+from vla_robust.records.runs import EPISODES, TRACES, TRIALS, Run, cause_of, load_run, read_manifest
 
 NOT_STARTED = "not started"
 LIBRARIES = ("vla_robust", *PLATFORM, "hf-libero")
@@ -45,9 +45,10 @@ class Store:
         """Store all that one reading of a sheet gave. A read-only folder is fine if nothing has changed."""
         lines, path = b"".join(map(self._checked_line, rows)), self._output / EPISODES
         if self._manifest.get("reading") != reading or not path.exists() or path.read_bytes() != lines:
+            look = Run(self._output, self._manifest, list(rows)).look
             with atomic_file(path) as draft:
                 draft.write_bytes(lines)
-            write_json(self._output / MANIFEST, self._manifest | {"reading": reading})
+            write_json(self._output / MANIFEST, self._manifest | look | {"reading": reading})
 
     def _checked_line(self, row: Row | OfflineRow) -> bytes:
         """A row that could not be read back would make the whole run unreadable."""

@@ -23,7 +23,7 @@ def is_real(summary: Mapping[str, Any]) -> bool:
 def advice_lines(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """For each comparison that may stop early, what to do, and the evidence."""
     for entry in summary["sequential"]:
-        if entry["verdict"] == "go on" and not summary["anytime"]:  # A fixed sheet has its own verdicts.
+        if entry["verdict"] == "go on" and not summary["anytime"]:  # A fixed sheet has verdicts of its own.
             continue
         arm, baseline = entry["arm"], summary["baseline"]
         said = {

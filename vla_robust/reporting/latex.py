@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from vla_robust.reporting.formats import one_line
 
-_WIDEST = 84
-"""Characters of small print across the narrowest usual page."""
+_WIDEST = 108
+"""Characters of small print across six inches."""
 _LONGEST = 44
 """Lines on one page."""
 _GAP = 2
@@ -54,7 +54,7 @@ def latex_table(header: Sequence[str], lines: Sequence[Sequence[str]], labels: i
         for columns in _column_blocks(widths, labels)
         for part in _line_blocks(lines, widths)
     ]
-    needs = "Needs the booktabs package. With graphicx, it shrinks to fit a narrow column."
+    needs = "Needs the booktabs package, and graphicx to shrink to a line of under six inches."
     return f"% {one_line(caption)}\n% {needs}\n" + "\\medskip\n".join(blocks)
 
 
@@ -67,9 +67,9 @@ def _width(title: str, cells: Sequence[str], is_label: bool) -> int:
 def _column_blocks(widths: Sequence[int], labels: int) -> Iterator[list[int]]:
     room = max(_WIDEST - sum(widths[:labels]) - _GAP * labels, _WIDEST // 2)
     needed = sum(widths[labels:]) + _GAP * len(widths[labels:])
-    even, block, used = needed / max(1, math.ceil(needed / (1.15 * room))), list[int](), 0
+    even, block, used = needed / max(1, math.ceil(needed / room)), list[int](), 0
     for place in range(labels, len(widths)):
-        if block and (used >= even or used + widths[place] > 1.15 * room):
+        if block and (used >= even or used + widths[place] > room):
             yield [*range(labels), *block]
             block, used = [], 0
         block.append(place)

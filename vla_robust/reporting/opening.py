@@ -17,7 +17,7 @@ _SLOWER = 1.5
 """The multiple of the baseline's latency that is more than a busy machine's noise."""
 _ANYTIME_COST = 1.8
 """About how many times a fixed sample the anytime-valid test may need, at the same power."""
-_MOST_NAMED = 3
+_MOST_UNCLEAR = 2
 _Entry = Mapping[str, Any]
 
 
@@ -28,7 +28,7 @@ def opening(summary: _Entry) -> dict[str, str]:
     sentences = {
         "hurts": _hurts(summary),
         "helps": _helps(summary, compared, helping),
-        "costs": (_cost(summary, entry) for entry in helping[:_MOST_NAMED]),
+        "costs": (_cost(summary, each) for each in helping if each is helping[0] or _worse(summary, each)),
         "unclear": _unclear(summary, compared),
         "scope": scope(summary),
     }
@@ -54,17 +54,17 @@ def _hurts(summary: _Entry) -> Iterator[str]:
             for each in harmful
             if math.isclose(each["success"]["difference"], paired["difference"])
         ]
-        yield f"{baseline} loses most to {listed(worst)}: success falls {_from_to(paired)}."
+        yield f"The most harm comes from {listed(worst)}: the success of {baseline} falls {_from_to(paired)}."
         if others := [entry["fault"] for entry in harmful[len(worst) :]]:
-            yield f"It also clearly loses to {listed(others)}."
+            yield f"It also clearly falls under {listed(others)}."
 
 
 def _helps(summary: _Entry, compared: Sequence[_Entry], helping: Sequence[_Entry]) -> Iterator[str]:
-    for entry in helping[:_MOST_NAMED]:
+    for entry in helping[:1]:
         gain = f"{_from_to(entry['success'])}: {change(entry['success'])} points"
         yield f"{entry['arm']} raises success {_under(summary, entry)} {gain}."
-    if rest := [entry["arm"] for entry in helping[_MOST_NAMED:]]:
-        yield f"Smaller gains come from {listed(rest)}."
+    if rest := [f"{each['arm']} ({number(each['success']['difference'], sign='+')})" for each in helping[1:]]:
+        yield f"So {'do' if len(rest) > 1 else 'does'} {listed(rest)}."
     if compared and not helping:
         yield f"Nothing is clearly better than {summary['baseline']} in overall success."
     for entry in (entry for entry in compared if entry not in helping):
@@ -75,6 +75,10 @@ def _helps(summary: _Entry, compared: Sequence[_Entry], helping: Sequence[_Entry
             yield f"{entry['arm']} lowers success {_under(summary, entry)} {_from_to(entry['success'])}."
 
 
+def _worse(summary: _Entry, entry: _Entry) -> list[str]:
+    return [*clear_indicators(summary, entry)["worse"], *worse_elsewhere(summary, entry)]
+
+
 def _cost(summary: _Entry, entry: _Entry) -> str:
     arm, clean = entry["arm"], {fault["label"] for fault in summary["faults"] if fault["clean"]}
     parts = [
@@ -82,7 +86,7 @@ def _cost(summary: _Entry, entry: _Entry) -> str:
         for each in summary["gains"]
         if each["arm"] == arm and each["fault"] in clean and each is not entry
     ]
-    if worse := [*clear_indicators(summary, entry)["worse"], *worse_elsewhere(summary, entry)]:
+    if worse := _worse(summary, entry):
         parts.append(f"is worse in {listed(worse)}")
     elif any(paired for scope in entry["indicators"].values() for paired in scope.values()):
         parts.append("is not clearly worse in any indicator")
@@ -97,19 +101,24 @@ def _cost(summary: _Entry, entry: _Entry) -> str:
 
 
 def _unclear(summary: _Entry, compared: Sequence[_Entry]) -> Iterator[str]:
-    """The variants' widest comparisons, or for a lone variant the faults' costs."""
-    entries = compared or _own_costs(summary)
-    unclear = [entry for entry in entries if entry["success"]["verdict"] == "unclear"]
-    unclear.sort(key=lambda entry: -abs(entry["success"]["difference"]))
-    for entry in unclear[:_MOST_NAMED]:
-        paired = entry["success"]
-        what = (
-            f"{entry['arm']} against {summary['baseline']}" if compared else f"The cost of {entry['fault']}"
-        )
+    """The variants' widest comparisons, or else those by fault. For a lone variant, the faults' costs."""
+
+    def open_among(entries: Sequence[_Entry]) -> list[_Entry]:
+        found = [entry for entry in entries if entry["success"]["verdict"] == "unclear"]
+        return sorted(found, key=lambda entry: -abs(entry["success"]["difference"]))
+
+    def subject(entry: _Entry) -> str:
+        if not compared:
+            return f"the cost of {entry['fault']}"
+        return f"the gain of {entry['arm']} {_under(summary, entry)}"
+
+    unclear = open_among(compared) or open_among(summary["gains"] if compared else _own_costs(summary))
+    for entry in unclear[:_MOST_UNCLEAR]:
         family = next(summary[name] for name in ("pooled", "gains", "costs") if entry in summary[name])
-        yield f"{what} is {change(paired)} points: {_to_settle(summary, entry, ALPHA / len(family))}."
-    if rest := [entry["arm" if compared else "fault"] for entry in unclear[_MOST_NAMED:]]:
-        yield f"Also unclear: {listed(rest)}."
+        settle = _to_settle(summary, entry, ALPHA / len(family))
+        yield f"T{subject(entry)[1:]} is {change(entry['success'])} points: {settle}."
+    if rest := unclear[_MOST_UNCLEAR:]:
+        yield f"Also unclear: {listed([*map(subject, rest)], 1)}."
 
 
 def _to_settle(summary: _Entry, entry: _Entry, alpha: float) -> str:

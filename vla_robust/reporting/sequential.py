@@ -57,7 +57,8 @@ def describe_advice(
 ) -> Iterator[dict[str, Any]]:
     """For trials, and for evaluations that may stop early. More episodes do not settle a recipe's seeds."""
     runs = results.runs
-    if any(arm.seeds for arm in results.arms) or not any(run.real or run.sequential for run in runs):
+    wanted = any(run.sequential or (run.real and "sequential" not in run.settings) for run in runs)
+    if not wanted or any(arm.seeds for arm in results.arms):
         return
     judged = [each for each in results.conditions if not each.clean] or results.conditions
     tasks = {task for run in runs for task in run.settings["env"]["tasks"]}

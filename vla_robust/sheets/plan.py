@@ -135,14 +135,14 @@ def _settings(given: Any) -> dict[str, Any]:
 
 
 def _design(plan: Mapping[str, Any], arms: int) -> dict[str, Any]:
-    """Only what the plan turns on, so that a plan without it still matches its stored sheet."""
+    """Only what the plan sets, so that a plan without it still matches its stored sheet."""
     design: dict[str, Any] = {}
     for name in ("sequential", "blind"):
         try:
-            design |= {name: True} if read_mark(str(plan.get(name, ""))) else {}
+            design |= {} if (given := read_mark(str(plan.get(name, "")))) is None else {name: given}
         except ValueError:
             raise InputError(f"{name} is {plan[name]!r}. Write true or false.") from None
-        if name in design and not 2 <= arms <= MOST_ARMS:
+        if given and not 2 <= arms <= MOST_ARMS:
             raise InputError(
                 f"{name} needs from 2 to {MOST_ARMS} policies or methods to compare, not {arms}."
             )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from vla_robust.core.files import MANIFEST, write_json
 from vla_robust.faults import CLEAN
 from vla_robust.metrics.sequential import BETTER, GO_ON, POWER, SAME, detectable
 from vla_robust.metrics.statistics import ALPHA
@@ -29,15 +30,17 @@ def size_lines(settings: Mapping[str, Any]) -> Iterator[str]:
             f"{100 * difference:.0f} points in success, such as {50 - 50 * difference:g}% against "
             f"{50 + 50 * difference:g}%. A smaller one will often stay unclear."
         )
-    if rivals and not sequential and len(settings["subgoals"]) > 1:
+    if rivals and "sequential" not in settings and len(settings["subgoals"]) > 1:
         yield "To be able to stop early, set `sequential: true` in the plan, so that the tasks take turns."
 
 
 def blind_advice(folder: Path, manifest: dict[str, Any], rows: list[Row], baseline: str | None) -> str:
     """Stop or go on, with no figure and no name. Among three, a winner would show the baseline."""
-    summary = summarize([Run(folder, manifest | {"reading": {"notes": []}}, rows)], baseline)
+    run = Run(folder, manifest | {"reading": {"notes": []}}, rows)
+    summary = summarize([run], baseline)
+    write_json(folder / MANIFEST, manifest | run.look)
     verdicts = [entry["verdict"] for entry in summary["sequential"]]
-    if GO_ON in verdicts:
+    if GO_ON in verdicts or not verdicts:
         return GO_ON
     if len(verdicts) > 1:
         return "stop: every comparison is settled"
