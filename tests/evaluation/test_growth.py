@@ -57,7 +57,13 @@ def comparable(folder):
     return read_rows(folder), figures, manifest
 
 
-@pytest.mark.parametrize("kill", [None, "before the manifest", "after five rows"])
+@pytest.mark.parametrize(
+    "kill",
+    [
+        "after five rows",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in (None, "before the manifest")),
+    ],
+)
 def test_a_grown_run_equals_a_fresh_one(stored, small, monkeypatch, kill):
     began, append, appended = (small / "episodes.jsonl").read_text(), Store.append, []
 

@@ -103,7 +103,7 @@ def _keys(folder: Path) -> list[Key]:
 
 def _obstacles(stored: Manifest, wanted: Manifest, plan: Plan, keys: Collection[Key]) -> list[str]:
     """Why the rows with these keys are not rows of `wanted`, in words. What has no row yet may change."""
-    used = {axis: dict.fromkeys(key[place] for key in keys) for place, axis in enumerate(AXES)}
+    used = {axis: dict.fromkeys(str(key[place]) for key in keys) for place, axis in enumerate(AXES)}
     lost = [
         f"it has rows of the {axis} {some(missing)}, which this command leaves out"
         for axis in AXES
@@ -137,7 +137,9 @@ def _basis(manifest: Manifest, used: Mapping[str, Collection[str]], read: Mappin
             read["reference"] if part == "policies.(reference)" else axis not in used or label in used[axis]
         )
 
-    settings = relevant(manifest["settings"]) | dict.fromkeys(("episodes", "data_episodes", "baseline"))
+    settings: dict[str, Any] = relevant(manifest["settings"]) | dict.fromkeys(
+        ("episodes", "data_episodes", "baseline")
+    )
     for axis in AXES:
         settings[axis] = {label: value for label, value in settings[axis].items() if label in used[axis]}
     settings["policies"] = {label: relevant(policy) for label, policy in settings["policies"].items()}

@@ -73,7 +73,7 @@ def add_statistics(kept: Path, source: Path) -> None:
 
 def discard_unused(plan: Plan, keys: Collection[Key], manifest: dict[str, Any], output: Path) -> None:
     """Delete the patches and statistics that no row has used. Their labels may now stand for others."""
-    policies, methods, faults = ({key[place] for key in keys} for place in range(3))
+    policies, methods, faults = ({str(key[place]) for key in keys} for place in range(3))
     used = [kind.name for kind in needed_statistics(each for label in methods for each in plan.stacks[label])]
     kept = {patch_path(output, policy, fault) for policy in policies for fault in faults}
     described = manifest.pop("calibrations", {})

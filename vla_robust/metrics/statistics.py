@@ -55,8 +55,9 @@ def mean_interval(
 ) -> tuple[float, float]:
     """For the mean of bounded values. `states` are numbered from 0, and the rest is as for `compare`."""
     totals, counts, kind = np.bincount(states, values), np.bincount(states), _MEANS[anytime]
-    low = kind(totals, counts, bounds[0], counts.max()).lower_bound(ALPHA / 2)
-    high = -kind(-totals, counts, -bounds[1], counts.max()).lower_bound(ALPHA / 2)
+    largest = int(counts.max())
+    low = kind(totals, counts, bounds[0], largest).lower_bound(ALPHA / 2)
+    high = -kind(-totals, counts, -bounds[1], largest).lower_bound(ALPHA / 2)
     if seeds is not None and len(means := seed_means(values, seeds)) > 1:
         low, high = widened(float(values.mean()), low, high, means, ALPHA)
     return float(max(low, bounds[0])), float(min(high, bounds[1]))

@@ -35,6 +35,11 @@ class _Stored:
     def label(self) -> str:
         return self.place[1]
 
+    @property
+    def recipe(self) -> str:
+        """A better name for what `fit` made, where one report has several."""
+        return (self.training["recipe"] or "") if self.training and self.label == _TRAINED else ""
+
 
 def name_policies(runs: Sequence[Run], labels: Mapping[str, str]) -> dict[tuple[int, str], Named]:
     """By the run's number, from 1, and the stored label."""
@@ -54,14 +59,12 @@ def name_policies(runs: Sequence[Run], labels: Mapping[str, str]) -> dict[tuple[
     trained = {each.weights for each in stored if each.label == _TRAINED}
     alone = {}
     for each in (each for each in stored if each.place not in names):
-        named = each.training and each.label == _TRAINED and len(trained) > 1 and each.training["recipe"]
-        alone[each] = named or each.label
+        alone[each] = each.recipe if each.recipe and len(trained) > 1 else each.label
     every = {*alone.values(), *(each.policy for each in names.values())}
     for each, name in alone.items():
         short = name if runs[0].real else readable(name)
         short = short if sum(readable(other) == short for other in every) == 1 else name
-        recipe = each.training and each.label == _TRAINED and each.training["recipe"]
-        given = labels.get(name) or labels.get(short) or (recipe and every_label.get(recipe))
+        given = labels.get(name) or labels.get(short) or every_label.get(each.recipe)
         names[each.place] = Named(name, each.given or given or short)
     return names
 

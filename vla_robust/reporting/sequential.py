@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -30,11 +30,13 @@ def advice(
         for row in (row for row in own[fault] if _start(row) in partners):
             found[_start(row)].append((partners[_start(row)], row))
     graded = all(row["progress"] is not None for pairs in found.values() for pair in pairs for row in pair)
-    measure: Any = "progress" if graded else "success"
+    measure: Literal["progress", "success"] = "progress" if graded else "success"
     starts: dict[str, dict[Any, list[float]]] = {task: defaultdict(list) for task in tasks}
     for (task, place, *_), pairs in sorted(found.items(), key=lambda item: item[1][0][0]["episode"]):
         if len(pairs) == len(own):
-            starts[task][place] += [1.0 * second[measure] - first[measure] for first, second in pairs]
+            starts[task][place] += [
+                float(second[measure] or 0) - (first[measure] or 0) for first, second in pairs
+            ]
     rounds = min(map(len, starts.values()))
     counted = [each for task in starts.values() for each in [*task.values()][:rounds]]
     given = advise(np.array([np.mean(each) for each in counted]), margin, ALPHA / rivals)

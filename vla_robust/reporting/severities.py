@@ -27,7 +27,7 @@ AXES = {
 
 
 def describe_severities(cells: Mapping[tuple[Arm, Condition], Cell]) -> Iterator[dict[str, Any]]:
-    arms, conditions = (list(dict.fromkeys(key[axis] for key in cells)) for axis in (0, 1))
+    arms, conditions = dict.fromkeys(key[0] for key in cells), [*dict.fromkeys(key[1] for key in cells)]
     for name, axis, sweep in find_sweeps(conditions):
         for arm in arms:
             own = {value: cells[arm, each] for value, each in sorted(sweep.items()) if (arm, each) in cells}

@@ -102,8 +102,8 @@ def _draw(
             xs = [100 * each[value] for each in own]
             axes.plot(xs, ys, **(seed_point(look) if of_seeds else look.point), clip_on=False, zorder=3)
             if not of_seeds:
-                ends = ([100 * each[end] for each in own] for end in ("low", "high"))
-                axes.hlines(ys, *ends, look.colour, linewidth=1)
+                low, high = ([100 * each[end] for each in own] for end in ("low", "high"))
+                axes.hlines(ys, low, high, look.colour, linewidth=1)
     for row in range(0, len(faults), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="#f3f3f3", linewidth=0, zorder=0)
     if value == "success":

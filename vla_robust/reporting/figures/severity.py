@@ -58,7 +58,9 @@ def _draw(
                 .T
                 for of_seeds in (False, True)
             )
-            axes.vlines(whole[0] + offset, *100 * whole[2:], look.colour, linewidth=0.7, alpha=0.55)
+            axes.vlines(
+                whole[0] + offset, 100 * whole[2], 100 * whole[3], look.colour, linewidth=0.7, alpha=0.55
+            )
             axes.plot(seeds[0] + offset, 100 * seeds[1], **seed_point(look), zorder=4)
             axes.plot(
                 whole[0] + offset, 100 * whole[1], **look.line, markersize=4 if len(every) == 1 else 3.2

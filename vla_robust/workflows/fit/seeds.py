@@ -27,7 +27,7 @@ def fit_seeds(config: FitConfig, fit_one: Callable[[FitConfig, Output], Path], i
     wanted = Output.of(config, f"{config.name}-seeds", in_sweep, [*config.evaluation_only(), "seed"])
     output = wanted.path
     with claim(output, {"kind": SEEDS, "format": FORMAT, "settings": {}}, wait=in_sweep) as manifest:
-        fits = []
+        fits: list[Path] = []
         for seed in config.seeds or ():
             print(f"Training seed {seed}, {len(fits) + 1} of {len(config.seeds or ())}.", flush=True)
             policy = fit_one(replace(config, seed=seed), replace(wanted, path=output / f"seed-{seed}"))
