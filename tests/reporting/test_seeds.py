@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from benchmarks import seeds as simulation
-from tests.manual.pages import steps
+from tests.manual.pages import read
 from tests.reporting.synthetic import write_run
 from tests.tiny_policies import edit_json
 from vla_robust.metrics.statistics import compare
@@ -122,9 +122,7 @@ def test_default_labels_drop_a_folders_digest_where_that_leaves_them_distinct(tm
 def test_the_manuals_latex_page_compiles(tmp_path):
     run = trained(tmp_path / "run", lambda row: {}, ("before", *SEEDS), episodes=2)
     write_report([run.folder], tmp_path / "outputs/paper")
-    (tmp_path / "page.tex").write_text(
-        next(step.text for step in steps("docs/paper.md") if step.kind == "latex")
-    )
+    (tmp_path / "page.tex").write_text(read("docs/paper.md").split("```text")[1].partition("```")[0])
     printed = subprocess.check_output(
         ["pdflatex", "-halt-on-error", "page"], cwd=tmp_path, stdin=subprocess.DEVNULL
     )
