@@ -267,3 +267,19 @@ def test_runs_from_different_worlds_are_refused(run, change, name):
 def test_runs_of_different_tasks_are_joined(run):
     runs = [run(tasks=[task], env={"config": {"tasks": [task]}}) for task in ("stack", "pour")]
     assert {cell["episodes"] for cell in summarize(runs)["cells"]} == {40}
+
+
+def test_an_unfinished_run_is_not_judged_by_the_episodes_that_ended_first(tmp_path):
+    def summary_of(name, stored):
+        run = write_run(tmp_path / name, lambda row: {} if stored(row) else None, methods=["frozen"])
+        return summarize([load_run(run)])
+
+    summary = summary_of(
+        "some", lambda row: row["index"] != 7 if row["fault"] == "clean" else row["index"] > 0
+    )
+    assert [(cell["fault"], cell["episodes"]) for cell in summary["cells"]] == [("clean", 13)]
+    assert noted(summary, "25 stored episodes are left out")
+    grown = summary_of("grown", lambda row: row["index"] < 8)
+    assert [cell["episodes"] for cell in grown["cells"]] == [8, 8] and not noted(grown, "left out")
+    with pytest.raises(InputError, match="no fair rate"):
+        summary_of("none", lambda row: row["index"] > 0)

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
+from vla_robust.errors import InputError
 from vla_robust.metrics.sequential import GO_ON
 from vla_robust.records.row import pick
 from vla_robust.records.runs import Run
@@ -17,6 +18,7 @@ from vla_robust.reporting.sequential import describe_advice, make_anytime
 from vla_robust.reporting.severities import describe_severities
 from vla_robust.reporting.traces import describe_traces, trace_notes
 from vla_robust.reporting.trials import as_trials, operator_labels
+from vla_robust.reporting.unfinished import LEFT_OUT, fair_part
 
 FORMAT = 1
 _Cells = Mapping[tuple[Arm, Condition], Cell]
@@ -30,7 +32,14 @@ def summarize(
     The default baseline is the first. Shares lie in [0, 1], and what was not measured is None.
     docs/metrics.md lists the keys.
     """
-    results = Results(runs, labels)
+    fair = [fair_part(run) for run in runs]
+    left_out = sum(len(run.rows) - len(part.rows) for run, part in zip(runs, fair, strict=True))
+    if left_out and not any(part.rows for part in fair):
+        raise InputError(
+            f"{runs[0].folder} has only episodes that ended before earlier ones, which favours successes. "
+            "There is no fair rate to report yet. Run the same command again to finish it."
+        )
+    results = Results(fair, labels)
     reference = results.arms[0] if baseline is None else results.find_arm(baseline)
     events = list(dict.fromkeys(name for run in runs for row in run.rows for name in row.get("events", ())))
     anytime = any(run.stoppable for run in runs)
@@ -68,6 +77,7 @@ def summarize(
     real, settings = runs[0].real, runs[0].settings
     notes = [
         *run_notes(runs, settled),
+        *[LEFT_OUT.format(left_out)] * bool(left_out),
         *results.notes,
         *pairing_notes(results, reference, against_baseline, against_clean),
         *episode_notes(results),
