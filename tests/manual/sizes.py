@@ -34,6 +34,8 @@ PROGRAMS = {
     "benchmarks/corruptions.py": "--frames 1",
     "benchmarks/replan.py": "--tiny --repeats 1 --device cpu --precisions fp32 --modes eager",
     "benchmarks.report": "--episodes 2",
+    "benchmarks.seeds": "--draws 2",
+    "benchmarks.stopping": "--draws 2",
     "benchmarks.verdicts": "--draws 2",
     "examples/adapt_in_trainer.py": "",
     "examples/metrics_in_your_loop.py": "",
