@@ -1,7 +1,9 @@
+import gc
+
 import numpy as np
 import pytest
 
-from tests.envs.libero.rollouts import wander
+from tests.envs.libero.rollouts import assert_same, wander
 from vla_robust.envs.libero.config import LiberoConfig
 
 
@@ -31,6 +33,15 @@ def assert_comes_back(env, steps):
 
 def test_a_restored_episode_goes_on_bit_for_bit(libero):
     assert_comes_back(libero, 4)
+
+
+def test_dropping_another_tasks_saved_state_spoils_no_frame(libero, task):
+    libero.reset(libero.spec.tasks[1].name, 0, 0)
+    saved = libero.save()
+    before = libero.reset(task, 0, 0)
+    del saved
+    gc.collect()
+    assert_same(libero.reset(task, 0, 0), before)
 
 
 @pytest.mark.slow

@@ -144,14 +144,16 @@ class Simulator(OffScreenRenderEnv):
     def save(self) -> Callable[[], None]:
         """A function that comes back to this step. A reset makes new robots and moves the fixtures."""
         scene, (robot,) = self.env, self.env.robots
-        holders = [self, scene, robot, robot.controller, robot.gripper, *self._observables]
-        snapshot = Snapshot(self.model, self.data, holders)
+        holders = [scene, robot, robot.controller, robot.gripper, *self._observables]
+        # Not this object: a render context that outlived `close` would free the next scene's textures.
+        snapshot, arm, pictures = Snapshot(self.model, self.data, holders), self._arm, dict(self._pictures)
         layout = {name: getattr(self.model, name).copy() for name in ("body_pos", "body_quat", "site_rgba")}
 
         def restore() -> None:
             for name, values in layout.items():
                 setattr(self.model, name, values)
             snapshot.restore()
+            self._arm, self._pictures = arm, dict(pictures)
 
         return restore
 

@@ -103,7 +103,7 @@ class StepCache:
     """Relies on the promise of `Env`: an episode depends on its start and its actions alone.
 
     Each running episode has a numbered seat. If the environment saves its states, all the seats take turns
-    on one instance of it. Otherwise each seat gets its own.
+    on one instance of it. Otherwise each seat gets its own. All running episodes are of one task.
     """
 
     def __init__(self) -> None:
@@ -126,6 +126,8 @@ class StepCache:
 
     def reset(self, seat: int, start: Start) -> Outcome:
         instance = self._instance(0 if self._saves else seat)
+        if start[:1] != self._shared_by[:1]:  # Saved states would keep the last task's scene in memory.
+            self._places, instance.now = {}, None
         if start[:3] != self._shared_by:  # The episodes of an initial state come one after another.
             self._shared, self._shared_by = {}, start[:3]
         if start not in self._shared:
