@@ -3,7 +3,8 @@ import re
 import shlex
 import subprocess
 import sys
-from unittest.mock import patch
+import tracemalloc
+from unittest.mock import Mock, patch
 
 import pytest
 import torch
@@ -22,6 +23,7 @@ from vla_robust.errors import InputError
 from vla_robust.policies import SimplePolicy, export_policy, load_policy
 from vla_robust.policies.families import Family, all_families
 from vla_robust.reporting import write_report
+from vla_robust.reporting.tracking import log_report
 
 SIZES = {"top": (32, 32), "left_wrist": (32, 32), "cam3": (32, 32)}
 
@@ -78,6 +80,30 @@ def test_the_report_has_its_pictures_and_no_word_of_success(three_cameras):
     assert not re.search(
         "(?i)succe", "".join([printed, page, *texts, (folder / "run/summary.json").read_text()])
     )
+
+
+def test_wandb_gets_the_shifts_and_the_figures(three_cameras):
+    log_report(run := Mock(summary={}), json.loads((three_cameras[0] / "run/summary.json").read_text()))
+    assert {"report/shifts", "figures/cameras", "figures/severity"} <= run.log.call_args.args[0].keys()
+    assert run.summary["action_shift/sees/frozen/blackout_top"] > 1 and "succe" not in str(run.summary)
+
+
+@pytest.mark.slow
+def test_memory_does_not_grow_with_the_recording(tmp_path):
+    key, size = "observation.images.top", 480
+    data = tiny_dataset(
+        tmp_path / "d", cameras=[key], lengths=(8, 12, 72), size=size, state_dim=4, action_dim=4, video=True
+    )
+    policy, peaks = glancing(tmp_path / "policy", {"top": (size, size)}), []
+    given = {"methods": ["detector"], "faults": ["delay_top:3"], "executed_steps": 1, "frames": 4}
+    for number in range(3):  # The first also imports things.
+        with patch("vla_robust.evaluation.offline.run.write_report"):
+            if number:
+                tracemalloc.start()
+            run_benchmark(policy, data=data, data_episodes=[number], **given, output=tmp_path / str(number))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 6 * size * size * 3
 
 
 def test_a_policy_that_ignores_its_cameras_does_not_look_robust(three_cameras, tmp_path):

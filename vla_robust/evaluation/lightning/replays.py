@@ -88,7 +88,7 @@ class Replays:
 
     def scalars(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         """Without the keys that no episode measured."""
-        values, first = defaultdict(list), next(iter(self._plan.stacks))
+        values, first = defaultdict[str, list[float]](list), next(iter(self._plan.stacks))
         for row in rows:
             method, reference = row["method"], row["reference"]
             found = {f"{method}/{row['fault']}/{name}": row[name] for name in _OF_A_CELL}

@@ -45,7 +45,7 @@ from vla_robust.policies.cameras import bind_cameras
 from vla_robust.policies.checkpoint.sources import DEFAULT_POLICY
 from vla_robust.policies.compiling import INDUCTOR
 from vla_robust.records.labels import check_labels
-from vla_robust.records.row import OfflineRow, row_key
+from vla_robust.records.row import OfflineRow, Row, row_key
 from vla_robust.records.runs import FORMAT, OFFLINE, load_run
 from vla_robust.records.store import Store, library_versions, record_platform
 from vla_robust.records.training import describe_training
@@ -86,7 +86,8 @@ def evaluate_recording(
                 folders_to_resume(output, or_beside),
                 ranks,
             )
-            manifest = _manifest(plan, sources, recording, cameras) | {"notes": [*notes]}
+            manifest = _manifest(plan, sources, recording, cameras)
+            manifest["notes"] = [*notes]
 
         def manifest_in(folder: Path) -> dict[str, Any]:
             return manifest | {"settings": manifest["settings"] | {"batch": plan.with_batch_of(folder).batch}}
@@ -193,14 +194,15 @@ def _replay(
             if not ranks.leads:
                 _equip(replayer, plan, label, manifest, output)
             moments = Moments(output, next(iter(plan.stacks)), cast(list[OfflineRow], load_run(output).rows))
+        keep = store.append if store else lambda _: None  # Only rank 0's is called.
         bar = ProgressBar(f"Replaying {label}", len(mine), "episode")
         with (
             bar if ranks.leads else nullcontext(),
-            delivery(ranks, store.append if store else print) as deliver,
+            delivery(ranks, keep) as deliver,
         ):
             for number, cells in mine:
                 for row in replayer.rows(number, cells, moments):
-                    deliver(row)
+                    deliver(cast(Row, row))
                 if ranks.leads:
                     bar.advance()
 

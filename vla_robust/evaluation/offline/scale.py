@@ -104,8 +104,8 @@ class ActionScale:
     def describe(self) -> dict[str, Any]:
         return {
             "units": {name: float(f"{unit:.4g}") for name, unit in zip(self.names, self.units, strict=True)},
-            "still": [self.names[index] for index in np.flatnonzero(self.still)],
-            "grippers": [self.names[index] for index in np.flatnonzero(self.grippers)],
+            "still": [self.names[index] for index in np.flatnonzero(self.still).tolist()],
+            "grippers": [self.names[index] for index in np.flatnonzero(self.grippers).tolist()],
         }
 
 

@@ -114,7 +114,7 @@ def measured_steps(
     """
     before, since = ([step for step in replans if (step >= (onset or 0)) == side] for side in (False, True))
     brief = fault.schedule and fault.schedule.course in ("temporary", "bursts")
-    shares = {}
+    shares: dict[int, float] = {}
     for side in (before, since) if since else ():
         steps = side if brief and side is since else sorted({*side} & {*spread}) or side[len(side) // 2 :][:1]
         shares |= {step: len(side) / len(replans) / len(steps) for step in steps}

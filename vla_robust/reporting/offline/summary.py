@@ -4,12 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from vla_robust.metrics.sizes import compare_sizes, size_interval
 from vla_robust.metrics.statistics import verdicts
+from vla_robust.records.row import RowKey
 from vla_robust.records.runs import OFFLINE, Run, moment_file
 from vla_robust.reporting.notes import run_notes
 from vla_robust.reporting.offline.cameras import describe_policy
@@ -200,7 +201,7 @@ def _moments(runs: Sequence[Run], cells: _Cells) -> Iterator[dict[str, Any]]:
     folders = {id(row): run.folder for run in runs for row in run.rows}
     for (arm, condition), rows in cells.items():
         for row in sorted(rows.values(), key=lambda row: -row["worst"]["action_shift"])[:1]:
-            if (file := moment_file(folders[id(row)], row)).is_file():
+            if (file := moment_file(folders[id(row)], cast(RowKey, row))).is_file():
                 place = {"arm": arm.label, "fault": condition.label, "file": str(file), **row["worst"]}
                 yield place | {name: row[name] for name in ("task", "episode", "onset")}
 

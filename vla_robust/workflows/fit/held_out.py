@@ -26,7 +26,10 @@ def with_held_out(config: FitConfig, plan: TrainingPlan) -> FitConfig:
         count = sum(map(len, tasks))
         count = min(max(round(SHARE * count), min(FEWEST, count // 4), 1), EPISODES)
         # Every task keeps an episode to learn from. The choice is the same for every training seed.
-        config = replace(config, held_out=sorted(in_turn([each[:-1] for each in tasks])[:count]))
+        spare = in_turn([each[:-1] for each in tasks])
+        if not spare and len(tasks) >= 1 / SHARE:  # Each episode has an instruction of its own.
+            spare = in_turn(tasks)
+        config = replace(config, held_out=sorted(spare[:count]))
     recording, settings = _comparison(config)
     if plan.start:
         plan_replay(recording, {"before": plan.start}, [FROZEN], config.faults, settings)
