@@ -12,6 +12,7 @@ from tests.tiny_policies import tiny_pocket
 from vla_robust.envs.base import environment_code
 from vla_robust.envs.catalogue import environment_class
 from vla_robust.envs.generic import config
+from vla_robust.envs.generic.session import Session
 from vla_robust.errors import InputError
 
 
@@ -84,6 +85,57 @@ def test_a_simulator_that_draws_from_numpys_global_generator_is_paired_and_leave
 def test_a_simulator_that_ignores_its_seed_is_refused(dots):
     with pytest.raises(InputError, match="began differently from the same seed"):
         dots(start="unseeded").describe()
+
+
+def test_noise_from_the_global_generators_in_a_step_follows_from_the_seed(dots):
+    def moved(state):
+        return (env.reset("Dots-v0", state, 0).state - env.step(np.zeros(2)).state).tolist()
+
+    with dots(habit="slips").build() as env:
+        assert moved(0) == moved(0) != pytest.approx(moved(1))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"habit": "wears"}, "began differently"),
+        ({"habit": "slips unseeded"}, "went on differently"),
+        ({"habit": "normalises"}, "outside 0..1"),
+    ],
+)
+def test_what_would_give_wrong_rows_is_refused(dots, settings, message):
+    with pytest.raises(InputError, match=message):
+        dots(**settings).describe()
+
+
+def test_a_start_that_never_varies_is_pointed_out(dots):
+    with pytest.warns(UserWarning, match="began alike"):
+        dots(habit="fixed").describe()
+
+
+def test_a_simulator_that_never_reports_success_does_not_score_zero(dots):
+    def played(habit, step):
+        with dots(habit=habit).build() as env:
+            env.reset("Dots-v0", 0, 0)
+            while not env.ended:
+                env.step(np.float32([step, 0]))
+            return env.success, env.progress
+
+    assert [played("judges last", step)[0] for step in (9, 0, -9)] == [True, False, False]
+    assert played("loses track", 0) == (False, None)
+    with pytest.raises(InputError, match="without saying whether it had succeeded"):
+        played("silent", 9)
+
+
+def test_a_calibration_takes_no_start_from_a_simulators_list(dots):
+    vector = dots()._survey().make("Dots-v0")
+    Session(vector, 0, 0)
+    simulator = vector._envs[0]
+    simulator._init_states = [0, 1, 2]  # As LeRobot's wrapper of LIBERO has.
+    Session(vector, 7, None)
+    assert not simulator.init_states
+    Session(vector, 7, 2)
+    assert simulator.init_states and simulator.init_state_id == 2
 
 
 def test_its_source_is_part_of_a_runs_identity(dots):

@@ -1,6 +1,6 @@
 """The `Env` over LeRobot's environment factory."""
 
-import random
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +11,9 @@ from lerobot.envs.utils import prepare_canonical_observation
 from vla_robust.core.observation import ACTION, STATE, Observation
 from vla_robust.core.scene import NO_SHIFT, SceneShift
 from vla_robust.envs.base import Env, EnvSpec
+from vla_robust.envs.generic.session import Session, Values
 from vla_robust.errors import InputError, check_choice
 
-Values = dict[str, Any]
 STATES_PER_SEED = 1_000_000
 _HALF = 2**31  # Of the seeds that NumPy's global generator takes.
 
@@ -25,27 +25,6 @@ def simulator_seed(initial_state: int | None, seed: int) -> int:
     return (seed * STATES_PER_SEED + initial_state) % _HALF
 
 
-def numbered_states(vector: Any) -> int | None:
-    """LeRobot's wrapper of LIBERO and its relatives takes its start from a list, whatever the seed."""
-    states = [getattr(each, "_init_states", None) for each in getattr(vector, "_envs", ())]
-    return None if not states or states[0] is None else len(states[0])
-
-
-def start(vector: Any, seed: int, number: int) -> tuple[Values, Values]:
-    """Reset a vector environment. Some simulators draw from the global generators, and never seed them."""
-    vector.call("_max_episode_steps")  # It builds the simulator.
-    if numbered_states(vector):
-        vector._envs[0].init_state_id = number
-    before = random.getstate(), np.random.get_state()  # noqa: NPY002
-    random.seed(seed)
-    np.random.seed(seed)  # noqa: NPY002
-    try:
-        return vector.reset(seed=[seed])
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])  # noqa: NPY002
-
-
 def processed(processor: Any, values: Values, info: Values) -> tuple[Values, str]:
     """One environment's arrays and instruction, after LeRobot's environment preprocessor."""
     instructions = list(info["task"])
@@ -54,7 +33,13 @@ def processed(processor: Any, values: Values, info: Values) -> tuple[Values, str
         instructions, values = batch["task"], {}
         for key, value in batch.items():
             if key.startswith("observation.image"):
-                value = (value * 255).round().clamp(0, 255).byte().permute(0, 2, 3, 1)
+                levels = (value * 255).round()
+                if not 0 <= levels.min() <= levels.max() <= 255:
+                    raise InputError(
+                        f"The environment's processors take {key} outside 0..1, where a fault cannot act on "
+                        "it. Normalise frames in the policy's preprocessor."
+                    )
+                value = levels.byte().permute(0, 2, 3, 1)
             if key.startswith("observation.") and isinstance(value, torch.Tensor):
                 values[key] = value.cpu().numpy()
     return {key: value[0] for key, value in values.items()}, instructions[0]
@@ -89,7 +74,7 @@ class LeRobotEnv(Env):
         self._vector = self._vectors.pop(task) if task in self._vectors else self._make(task)
         self._vectors[task], self._task = self._vector, self._tasks[task]
         self._success, self.ended, self.progress = False, False, None
-        self._number = seed if initial_state is None else initial_state
+        self._number = initial_state
         self._start(simulator_seed(initial_state, seed))
         return self._observe(True, shift)
 
@@ -111,17 +96,18 @@ class LeRobotEnv(Env):
     def _start(self, seed: int) -> None:
         self._before.reset()
         self._after.reset()
-        self._values, self._info = start(self._vector, seed, self._number)
+        self._session = Session(self._vector, seed, self._number)
 
     def _advance(self, action: np.ndarray) -> None:
         command = self._after({ACTION: torch.tensor(action)[None]})[ACTION].numpy()
-        self._values, _, terminated, truncated, self._info = self._vector.step(command)
-        self._success, self.ended = bool(self._info["is_success"][0]), bool(terminated[0] or truncated[0])
-        if "progress" in (metrics := self._info["metrics"]):
-            self.progress = 1.0 if self._success else float(np.clip(metrics["progress"][0], 0, 1))
+        self._session.step(command)
+        self._success, self.ended = bool(self._session.info["is_success"][0]), self._session.ended
+        (progress,) = self._session.info["metrics"].get("progress", [math.nan])
+        if math.isfinite(progress):
+            self.progress = 1.0 if self._success else float(np.clip(progress, 0, 1))
 
     def _observe(self, render: bool, shift: SceneShift) -> Observation:
-        values, instruction = processed(self._before, self._values, self._info)
+        values, instruction = processed(self._before, self._session.values, self._session.info)
         cameras = self.spec.cameras if render else {}
         frames = {name: np.ascontiguousarray(values[key]) for name, key in cameras.items()}
         return Observation(values[STATE].astype(np.float32), frames, instruction)

@@ -1,5 +1,6 @@
 """Starts each task of a LeRobot environment, to learn what it offers and that its seeds repeat."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -11,11 +12,12 @@ from lerobot.envs.factory import make_env, make_task_env
 from vla_robust.actuation import Actuation
 from vla_robust.core.observation import STATE
 from vla_robust.envs.base import EnvSpec, Task
-from vla_robust.envs.generic.env import numbered_states, processed, start
+from vla_robust.envs.generic.env import processed
 from vla_robust.envs.generic.naming import EXECUTED_STEPS, name_cameras
+from vla_robust.envs.generic.session import Session, Values, numbered_states
 from vla_robust.errors import InputError
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change to this package that changes episodes."""
 NOISE_LEVEL, NOISY_SHARE = 32, 1e-3
 """A ray tracer draws one scene a little differently each time: so many grey levels, in this share of it."""
@@ -59,16 +61,46 @@ def survey(name: str, configs: Sequence[Any]) -> Survey:
 
 
 def _first_observation(what: str, config: Any, vector: Any) -> tuple[dict[str, np.ndarray], str]:
-    processor, _ = config.get_env_processors()
-    first, _, again = (start(vector, seed, seed) for seed in (0, 1, 0))
-    for key, value in first[0].items():
-        apart = abs(value.astype(float) - again[0][key])
-        if (apart > NOISE_LEVEL).mean() > NOISY_SHARE if value.dtype == np.uint8 else apart.max() > 1e-4:
+    """Steps between the resets show what an episode leaves behind for the next."""
+    (first, info), other, again = _trial(vector, 0), _trial(vector, 1)[0], _trial(vector, 0)[0]
+    for moment, one, two in zip(("began", "went on"), first, again, strict=True):
+        if key := _differing(one, two):
             raise InputError(
-                f"{what} began differently from the same seed, in its {key}. Episodes with and without a "
-                "fault could not be paired. Make its `reset` place the scene from the seed alone."
+                f"{what} {moment} differently from the same seed, in its {key}. Episodes with and without a "
+                "fault could not be paired. Make its `reset` set the scene and any noise from the seed alone."
             )
-    return processed(processor, *first)
+    if not numbered_states(vector) and all(map(_equal, first, other)):
+        warnings.warn(
+            f"{what} began alike from two seeds. If it always does, the episodes of a policy that does not "
+            "sample are copies of one, and the intervals overstate the evidence.",
+            stacklevel=1,
+        )
+    return processed(config.get_env_processors()[0], first[0], info)
+
+
+def _trial(vector: Any, seed: int) -> tuple[tuple[Values, Values], Values]:
+    """The observations at the start and after two small actions, and the start's info."""
+    session = Session(vector, seed, seed)
+    first, info = session.values, session.info
+    action = np.full(vector.descriptor.action_feature.shape, 0.1, np.float32)  # Zeros are no quaternion.
+    for simulator in getattr(vector, "_envs", ()):
+        space = getattr(simulator, "single_action_space", simulator.action_space)
+        action = action.clip(space.low, space.high)
+    for _ in range(2):
+        session.step(action[None])
+    return (first, session.values), info
+
+
+def _differing(one: Values, two: Values) -> str | None:
+    for key, value in one.items():
+        apart = abs(value.astype(float) - two[key])
+        if (apart > NOISE_LEVEL).mean() > NOISY_SHARE if value.dtype == np.uint8 else apart.max() > 1e-4:
+            return key
+    return None
+
+
+def _equal(one: Values, two: Values) -> bool:
+    return all(np.array_equal(value, two[key]) for key, value in one.items())
 
 
 def _offer(name: str, config: Any, descriptor: Any, values: dict[str, np.ndarray]) -> dict[str, Any]:
