@@ -1,5 +1,6 @@
 """Fits a run to the policies that are behind a server."""
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,27 +14,27 @@ from vla_robust.envs.base import EnvSpec
 from vla_robust.errors import InputError
 from vla_robust.evaluation.plan import PolicySource, RunPlan
 from vla_robust.policies import PolicyInfo
+from vla_robust.policies.adapters.remote.conventions import check_actions
 from vla_robust.policies.adapters.remote.info import ServerInfo, describe_server
 from vla_robust.policies.adapters.remote.settings import ServerSettings, read_settings
 from vla_robust.policies.checkpoint.sources import is_server
-
-_OUR_GRIPPERS = ("binary_close_positive", "raw")
 
 
 def with_servers(
     plan: RunPlan, sources: Mapping[str, PolicySource], output: Path, or_beside: bool, ranks: Ranks
 ) -> RunPlan:
-    """With each server among `sources` described, and an E and a number of workers that suit them all."""
+    """With each server among `sources` described, and a number of workers and a timeout that suit them."""
     settings = plan.settings
     named = [*sources.values(), *([] if settings.reference in sources else [settings.reference])]
     if not (servers := read_servers(named, settings.server)):
         return plan
     for server in servers.values():
-        server.timeout = min(server.timeout, settings.timeout)
+        if "timeout" not in server.model_fields_set:
+            server.timeout = min(server.timeout, settings.timeout)
         if not server.concurrent:
             if (settings.workers or 0) > 1 or ranks.size > 1:
                 raise InputError(
-                    f"Several workers or ranks would mix their episodes in the server {server.address}, if "
+                    f"Several workers or ranks would mix their episodes in the server {server.shown}, if "
                     "it keeps state. Use one. If it keeps none, or keeps each connection's apart, put "
                     "`concurrent: true` in its YAML file."
                 )
@@ -41,9 +42,11 @@ def with_servers(
     folders = folders_to_resume(output, or_beside)
     if settings.calibration:
         folders.append(find_calibration(settings.calibration).parent)
+    started = time.monotonic()
     infos = ranks.lead(lambda: {name: meet(server, plan.spec, folders) for name, server in servers.items()})
-    steps = settings.executed_steps or min(plan.executed_steps, *(info.chunk_size for info in infos.values()))
-    return replace(plan, servers=infos, settings=settings, executed_steps=steps)
+    # A worker that sends the same probes, or awaits an answer, must not be taken for hung.
+    waiting = 2 * (time.monotonic() - started) + max(server.timeout for server in servers.values())
+    return replace(plan, servers=infos, settings=replace(settings, timeout=settings.timeout + waiting))
 
 
 def read_servers(sources: Iterable[PolicySource], file: str | None) -> dict[str, ServerSettings]:
@@ -76,18 +79,5 @@ def server_records(policies: Iterable[PolicyInfo]) -> dict[str, Any]:
 def _describe(server: ServerSettings, spec: EnvSpec) -> ServerInfo:
     widths = len(spec.state_names), len(spec.action_names)
     info, metadata = describe_server(server, spec.cameras, spec.frame_shapes, *widths)
-    stated: dict[str, Any] = {}
-    with suppress(KeyError, TypeError, AttributeError):  # vla-eval's servers may state their conventions.
-        stated = {name: part["format"] for name, part in metadata["action_spec"].items()}
-    if spec.translation and stated.get("position") == "absolute_xyz":
-        raise InputError(
-            f"The policy server {server.address} commands absolute positions, and {spec.name} takes changes "
-            "of position. Serve a policy that was trained with this control."
-        )
-    converted = server.action_scale or server.action_offset
-    if spec.gripper and stated.get("gripper", "raw") not in _OUR_GRIPPERS and not converted:
-        raise InputError(
-            f"The gripper of the policy server {server.address} is {stated['gripper']}, and that of "
-            f"{spec.name} opens at -1 and closes at 1. Convert it with action_scale and action_offset."
-        )
+    check_actions(server, metadata, spec.name, bool(spec.translation), spec.gripper)
     return info

@@ -1,5 +1,6 @@
 """From what the user typed to a folder that holds a LeRobot policy."""
 
+import re
 from importlib.resources import files
 from pathlib import Path
 
@@ -21,7 +22,7 @@ def is_server(source: object) -> bool:
     """Whether it is a policy server's address, or the YAML file that describes one."""
     text = str(source)
     is_file = text.lower().endswith((".yaml", ".yml")) and not Path(text).expanduser().is_dir()
-    return is_file or text.startswith(("ws://", "wss://"))
+    return is_file or text.lower().startswith(("ws://", "wss://"))
 
 
 def find_policy(source: str | Path | None) -> Path:
@@ -44,6 +45,8 @@ def find_policy(source: str | Path | None) -> Path:
     path = Path(source).expanduser().absolute()
     if path.exists():
         raise _not_a_policy(path)
+    if found := re.fullmatch(r"(?:\w+://)?([\w.-]+:\d+)/?", str(source)):
+        raise InputError(f"The policy {source} is no folder. If it is a server, write ws://{found[1]}.")
     missing = f"There is no policy {str(source)!r}: the folder {path} does not exist"
     reference = hub_reference(source)
     if reference is None:

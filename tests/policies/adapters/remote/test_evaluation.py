@@ -9,9 +9,16 @@ import torch
 from tests.commands import read_rows, run_command
 from tests.policies.adapters.remote.servers import HOST, libero_keys, openpi_server, vla_eval_server
 from tests.tiny_policies import tabletop_policy
+from vla_robust.control.assembly import load_for_run
 from vla_robust.control.replan import policy_inputs
 from vla_robust.core.observation import Observation
+from vla_robust.core.ranks import ALONE
+from vla_robust.envs.catalogue import find_environment
+from vla_robust.evaluation.plan import make_plan
+from vla_robust.evaluation.servers import meet, with_servers
+from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.policies import load_policy
+from vla_robust.policies.adapters.remote.settings import ServerSettings
 
 SMALL = ["env.tasks=[red_on_tray]", "env.max_steps=18", "episodes=2", "workers=0", "clips=0"]
 
@@ -231,6 +238,9 @@ def test_on_a_recording_the_noise_of_a_server_is_measured(tmp_path):
         ([], "{protocol: openpi, send: {image: top}}", "Unknown camera in `send`: 'top'"),
         ([], "{protocol: openpi, send: {image: scene, s: 'state[:9]'}}", "has 4 entries"),
         ([], "{protocol: openpi, actions: action}", "no 'action', only ['actions']"),
+        ([], "{protocol: OpenPI, send: {image: scene, s: 'state[-1]'}}", "such as state[3:4]"),
+        ([], "{protocol: openpi, constants: {prompt: go}}", "'prompt' is under `constants`"),
+        ([], "constants: {day: 2026-01-02}", "constants in"),
         ([], "action_scale: [1, 2]", "must have 4 entries"),
         ([], "api_key_variable: A_KEY_THAT_IS_NOT_SET", "is not set"),
     ],
@@ -245,6 +255,47 @@ def test_what_cannot_work_is_refused_before_any_episode(evaluate, tmp_path, argu
 def test_a_stated_convention_that_is_not_the_robots_is_refused(evaluate, part, stated):
     with openpi_server(metadata={"action_spec": {part: {"format": stated}}}) as address:
         assert part in evaluate(address, status=2).stderr
+
+
+def test_a_server_that_has_its_client_switch_to_absolute_control_is_refused(evaluate):
+    """As X-VLA's on LIBERO."""
+    stated = {"position": {"format": "delta_xyz"}}
+    with openpi_server(
+        metadata={"action_spec": stated, "observation_params": {"absolute_action": True}}
+    ) as at:
+        assert "absolute positions" in evaluate(at, status=2).stderr
+
+
+def test_no_token_or_key_is_stored_or_printed(evaluate, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOY_KEY", "made-up-key")
+    with openpi_server(metadata={"you": "made-up-key"}) as address:
+        address += "/?token=made-up-token"
+        printed = evaluate(f"'{address}'", status=2).stderr
+        assert "has a query" in printed
+        (tmp_path / "toy.yaml").write_text(f"address: {address}\nprotocol: openpi\napi_key_variable: TOY_KEY")
+        printed += evaluate("toy.yaml", "episodes=1", "faults=[clean]", file=None).stdout
+    printed += evaluate("toy.yaml", file=None, status=2).stderr
+    stored = b"".join(file.read_bytes() for file in (tmp_path / "run").rglob("*.*"))
+    assert "failed" in printed and "made-up" not in printed and b"made-up" not in stored
+
+
+def test_a_run_waits_as_long_as_the_servers_file_says(tmp_path):
+    (tmp_path / "slow.yaml").write_text("protocol: openpi\ntimeout: 900\nconstants:\n")
+    settings = EvaluationSettings(timeout=30, server=str(tmp_path / "slow.yaml"))
+    plan = make_plan(find_environment("tabletop"), ["frozen"], ["clean"], settings)
+    with openpi_server() as address:
+        plan = with_servers(plan, {"slow": address}, tmp_path, False, ALONE)
+    assert plan.settings.timeout > plan.servers[address].settings.timeout == 900
+
+
+def test_the_probes_are_no_part_of_the_first_replan():
+    calls = []
+    with openpi_server(lambda message: calls.append(1) or libero_keys(message)) as address:
+        server = ServerSettings(address=address, protocol="openpi")
+        policy = load_for_run(meet(server, find_environment("tabletop").describe(), []), "cpu", "stored")
+        once = len(calls)
+        policy.reset()
+    assert len(calls) == 2 * once > 0
 
 
 def test_other_commands_say_that_they_need_a_saved_policy(tmp_path):

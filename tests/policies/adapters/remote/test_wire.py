@@ -15,9 +15,17 @@ from tests.policies.adapters.remote.servers import (
 )
 from vla_robust.errors import InputError, ServerError
 from vla_robust.policies.adapters.remote import wire
+from vla_robust.policies.adapters.remote.conventions import usual_message
 from vla_robust.policies.adapters.remote.fingerprint import REPEATS, same_model
-from vla_robust.policies.adapters.remote.settings import ServerSettings, read_settings
+from vla_robust.policies.adapters.remote.settings import (
+    ServerSettings,
+    read_settings,
+    read_statistics,
+    template,
+    with_constants,
+)
 from vla_robust.policies.adapters.remote.wire import Connection
+from vla_robust.policies.checkpoint.sources import find_policy, is_server
 
 
 def connected(address, **settings):
@@ -107,10 +115,37 @@ def test_the_key_is_sent_as_openpis_client_sends_it(monkeypatch):
         assert heard == ["Api-Key made-up"]
 
 
-@pytest.mark.parametrize("address", ["ws://", "ws://host:port", "ws://me:word@host:1"])
+@pytest.mark.parametrize("address", ["ws://", "ws://host:port", "ws://me:word@host:1", "ws://me:word@host:x"])
 def test_a_bad_address_is_refused_without_connecting(address):
-    with pytest.raises(InputError, match="address"):
+    with pytest.raises(InputError, match="address") as refusal:
         read_settings(address, None)
+    assert ":word" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("stated", "images", "states"),
+    [
+        ({}, ["agentview", "wrist"], True),
+        ({"observation_spec": {"image": {}, "state": {}}}, ["agentview"], False),
+        ({"observation_params": {"send_state": True}}, ["agentview"], True),
+        ({"observation_params": {"send_wrist_image": True}}, ["agentview", "wrist"], False),
+    ],
+)
+def test_a_vla_eval_server_that_states_its_inputs_gets_no_others(stated, images, states):
+    message = usual_message("vla-eval", {"scene": "a", "wrist": "b"}, stated)
+    assert ([*message["images"]], "states" in message) == (images, states)
+
+
+def test_send_takes_any_letter_case_and_constants_join_its_maps():
+    message = template({"obs": {"a": "Scene", "q": "State[ 1 : 3 ]"}, "text": "Prompt"}, {"scene": "a"}, 4)
+    joined = with_constants(message, {"obs": {"robot": 3}})
+    assert joined == {"obs": {"robot": 3, "a": "scene", "q": "state[1:3]"}, "text": "prompt"}
+
+
+def test_statistics_that_are_not_finite_are_refused(tmp_path):
+    (tmp_path / "stats.json").write_text('{"action": {"mean": [0, NaN], "std": [1, 1]}, "state": {}}')
+    with pytest.raises(InputError, match="no finite mean and std of 2 entries for action"):
+        read_statistics(tmp_path / "stats.json", {"observation.state": 0, "action": 2})
 
 
 def test_a_model_that_samples_is_known_again_and_told_from_one_nearby():
@@ -123,3 +158,10 @@ def test_a_model_that_samples_is_known_again_and_told_from_one_nearby():
     assert not any(same_model(answers(), answers(0.7)) for _ in range(20))
     fixed = answers()[:1].repeat(REPEATS, axis=0)
     assert same_model(fixed, fixed * (1 + 1e-6)) and not same_model(fixed, fixed * 1.01)
+
+
+def test_an_address_may_be_in_capitals_and_one_of_another_scheme_gets_a_hint():
+    assert is_server("WS://Host:1") and read_settings("WS://Host:1", None)
+    for address in ("localhost:8000", "http://localhost:8000/"):
+        with pytest.raises(InputError, match="write ws://localhost:8000"):
+            find_policy(address)

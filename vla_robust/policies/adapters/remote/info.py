@@ -16,6 +16,7 @@ import numpy as np
 from vla_robust.core.observation import ACTION, STATE, Observation
 from vla_robust.errors import InputError, ServerError
 from vla_robust.policies.adapters.remote import fingerprint
+from vla_robust.policies.adapters.remote.conventions import usual_message
 from vla_robust.policies.adapters.remote.settings import (
     PROMPT,
     STATE_ENTRIES,
@@ -23,6 +24,7 @@ from vla_robust.policies.adapters.remote.settings import (
     cameras_in,
     read_statistics,
     template,
+    with_constants,
 )
 from vla_robust.policies.checkpoint.contract import Contract
 from vla_robust.policies.checkpoint.info import PolicyInfo
@@ -88,7 +90,7 @@ class ServerInfo(PolicyInfo):
             frame = observation.frames[entry]
             return frame.transpose(2, 0, 1) if self.settings.channels_first else frame
 
-        return self.settings.constants | value(self.message)
+        return with_constants(value(self.message), self.settings.constants)
 
     def probe(self, connection: "Connection") -> tuple[list[list[float]], tuple[int, ...]]:
         """The server's answers, and the shape of its chunks. Each probe is an episode of its own."""
@@ -101,7 +103,7 @@ class ServerInfo(PolicyInfo):
                 answer += fingerprint.sampled(chunk)
                 shapes.add(chunk.shape)
         if len(shapes) > 1:
-            raise ServerError(f"The policy server {self.settings.address} gave chunks of {sorted(shapes)}.")
+            raise ServerError(f"The policy server {self.settings.shown} gave chunks of {sorted(shapes)}.")
         return answers, shapes.pop()
 
 
@@ -125,7 +127,8 @@ def describe_server(
     statistics = read_statistics(settings.statistics, {STATE: state_dim, ACTION: action_dim})
     try:
         with closing(Connection(settings)) as connection:
-            message = template(settings, connection.protocol, rig, state_dim)
+            send = settings.send or usual_message(connection.protocol, rig, connection.metadata)
+            message = template(send, rig, state_dim)
             if not (cameras := {name: rig[name] for name in cameras_in(message)}):
                 raise InputError(
                     f"`send` names no camera, so no fault could act. Add one of {', '.join(rig)}."
@@ -154,7 +157,7 @@ def describe_server(
         ) from error
     if width != action_dim:
         raise InputError(
-            f"The policy server {settings.address} gives actions of {width} entries, and the robot takes "
+            f"The policy server {settings.shown} gives actions of {width} entries, and the robot takes "
             f"{action_dim}. Serve a policy that was trained on this robot."
         )
     return replace(info, chunk_size=steps, answers=answers), connection.metadata
@@ -162,4 +165,4 @@ def describe_server(
 
 def stated_model(settings: ServerSettings, connection: "Connection") -> str:
     """The user's name for the model, or else all that its server says of itself."""
-    return settings.model or repr(connection.metadata)
+    return settings.model or connection.without_key(repr(connection.metadata))

@@ -18,7 +18,7 @@ SMALLEST_DEVIATION = 1e-6
 
 
 class RemotePolicy(Policy):
-    """It connects when first asked and after a failure, and checks each time that the model is the same."""
+    """It connects for its first episode and after a failure, and checks each time that it is one model."""
 
     batchable = False
 
@@ -49,6 +49,7 @@ class RemotePolicy(Policy):
 
     def reset(self) -> None:
         super().reset()
+        self._connect()  # Now, or its probes would count in the first replan's latency.
         self._starting = True
 
     def resume(self) -> None:
@@ -73,9 +74,7 @@ class RemotePolicy(Policy):
             self.info.settings,
         )
         if chunk.shape != (due := (self.chunk_size, self.action_dim)):
-            raise ServerError(
-                f"The policy server {settings.address} gave a chunk of {chunk.shape}, not {due}."
-            )
+            raise ServerError(f"The policy server {settings.shown} gave a chunk of {chunk.shape}, not {due}.")
         chunk = chunk * np.array(settings.action_scale or 1) + np.array(settings.action_offset or 0)
         return self.normalise(ACTION, torch.tensor(chunk)[None])
 
@@ -99,7 +98,7 @@ class RemotePolicy(Policy):
             if not (alike and info.answered_like(info.probe(connection)[0])):
                 connection.close()
                 raise ServerError(
-                    f"The policy server {info.settings.address} answers unlike the model that this run "
+                    f"The policy server {info.settings.shown} answers unlike the model that this run "
                     "began with. Serve that one again. If it is that one, it keeps state between episodes."
                 )
             self._connection = connection

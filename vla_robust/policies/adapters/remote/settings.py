@@ -1,5 +1,6 @@
 """The YAML file that says what a policy server is sent, and how its answer is read."""
 
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,10 +8,10 @@ from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import yaml
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, JsonValue, ValidationError
 
 from vla_robust.core.files import read_json
-from vla_robust.core.observation import ACTION, SCENE, STATE, WRIST
+from vla_robust.core.observation import ACTION, STATE
 from vla_robust.core.rig import select_cameras
 from vla_robust.core.yaml_files import Loader
 from vla_robust.errors import InputError, check_choice
@@ -27,7 +28,7 @@ class ServerSettings(BaseModel, extra="forbid"):
     protocol: Literal["openpi", "vla-eval"] | None = None
     model: str | None = None
     send: dict[str, Any] | None = None
-    constants: dict[str, Any] = {}
+    constants: dict[str, JsonValue] = {}
     channels_first: bool = False
     actions: str = "actions"
     action_scale: list[FiniteFloat] | None = None
@@ -36,6 +37,11 @@ class ServerSettings(BaseModel, extra="forbid"):
     concurrent: bool = False
     timeout: Annotated[FiniteFloat, Field(gt=0)] = 120.0
     api_key_variable: str | None = None
+
+    @property
+    def shown(self) -> str:
+        """The address without what may be a secret."""
+        return re.sub(r"(?<=//).*@|[?#].*", "", self.address)
 
 
 def read_settings(source: str, file: str | None) -> ServerSettings:
@@ -47,20 +53,25 @@ def read_settings(source: str, file: str | None) -> ServerSettings:
         settings = _read(Path(source).expanduser())
     try:
         parts = urlsplit(settings.address)
-        valid = parts.scheme in ("ws", "wss") and parts.hostname and parts.port != 0
+        valid = parts.scheme in ("ws", "wss") and parts.hostname and parts.port != 0 and not parts.fragment
     except ValueError:
         valid = False
     if not valid:
-        raise InputError(f"The server's address is {settings.address!r}. Give one such as ws://HOST:PORT.")
+        raise InputError(f"The server's address is {settings.shown!r}. Give one such as ws://HOST:PORT.")
     if parts.username or parts.password:
         raise InputError(
             f"The address of {parts.hostname} holds a password, which would be stored with the results. "
             "Use api_key_variable."
         )
+    if parts.query and settings.address == source:
+        raise InputError(
+            f"The address {settings.shown} has a query, which may hold a token and would be stored with the "
+            "results. Put it under `address` in a YAML file, and give that as policy=FILE."
+        )
     return settings
 
 
-def template(settings: ServerSettings, protocol: str, rig: Mapping[str, str], states: int) -> dict[str, Any]:
+def template(send: dict[str, Any], rig: Mapping[str, str], states: int) -> dict[str, Any]:
     """The message, with a camera's own name, a part of the state or `PROMPT` in the place of each value."""
 
     def resolved(entry: Any) -> Any:
@@ -70,17 +81,33 @@ def template(settings: ServerSettings, protocol: str, rig: Mapping[str, str], st
             raise InputError(
                 f"`send` holds {entry!r}, which is no camera, `state` or `prompt`. Put it under `constants`."
             )
-        if part := STATE_ENTRIES.fullmatch(entry):
-            if not int(part[1] or 0) < int(part[2] or states) <= states:
-                raise InputError(f"`send` asks for {entry}, but the state has {states} entries.")
-        elif entry != PROMPT:
+        word = "".join(entry.lower().split())
+        if word.partition("[")[0] == "state":
+            part = STATE_ENTRIES.fullmatch(word)
+            if not (part and int(part[1] or 0) < int(part[2] or states) <= states):
+                raise InputError(
+                    f"`send` asks for {entry}, but the state has {states} entries. Give a slice of them, "
+                    f"such as state[{states - 1}:{states}] for the last."
+                )
+        elif word != PROMPT:
             camera, *more = select_cameras([entry], rig, setting="camera in `send`:")
             if more:
                 raise InputError(f"{entry!r} in `send` means several cameras. Name one of {', '.join(rig)}.")
             return camera
-        return entry
+        return word
 
-    return resolved(_usual(protocol, rig) if settings.send is None else settings.send)
+    return resolved(send)
+
+
+def with_constants(message: Mapping[str, Any], constants: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**constants, **message}
+    for key in message.keys() & constants.keys():
+        if not (isinstance(message[key], Mapping) and isinstance(constants[key], Mapping)):
+            raise InputError(
+                f"{key!r} is under `constants`, but the message has it already. Write out `send` without it."
+            )
+        merged[key] = with_constants(message[key], constants[key])
+    return merged
 
 
 def cameras_in(message: Any) -> list[str]:
@@ -98,26 +125,16 @@ def read_statistics(file: str | None, widths: Mapping[str, int]) -> dict[str, li
     for key, other in ((STATE, "state"), (ACTION, "actions")):
         entry = content.get(key) or content.get(other) or {}
         found[key] = [entry.get(name, [])[: widths[key]] for name in ("mean", "std")]  # openpi pads them.
-        if any(len(values) < widths[key] for values in found[key]):
+        if any(sum(map(_is_finite, values)) < widths[key] for values in found[key]):
             raise InputError(
-                f"{file} has no mean and std of {widths[key]} entries for {key}. Give the meta/stats.json "
-                "of the training data, or openpi's norm_stats.json."
+                f"{file} has no finite mean and std of {widths[key]} entries for {key}. Give the "
+                "meta/stats.json of the training data, or openpi's norm_stats.json."
             )
     return found
 
 
-def _usual(protocol: str, rig: Mapping[str, str]) -> dict[str, Any]:
-    """What each protocol's own LIBERO client sends. Many vla-eval servers go by the order of the images."""
-    if not {*rig} <= {SCENE, WRIST}:
-        raise InputError(
-            f"Cannot tell what the server calls the cameras {', '.join(rig)}. Say so under `send` in a YAML "
-            "file, and give it as server=FILE: see docs/servers.md."
-        )
-    keys = ("observation/image", "observation/wrist_image") if protocol == OPENPI else ("agentview", "wrist")
-    images = {key: name for key, name in zip(keys, (SCENE, WRIST), strict=True) if name in rig}
-    if protocol == OPENPI:
-        return images | {"observation/state": "state", "prompt": PROMPT}
-    return {"images": images, "states": "state", "task_description": PROMPT}
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
 
 
 def _read(path: Path) -> ServerSettings:
@@ -129,8 +146,10 @@ def _read(path: Path) -> ServerSettings:
         raise InputError(f"{path} must hold settings by name, such as `protocol: openpi`.")
     for name in entries:
         check_choice(f"setting in {path}:", name, ServerSettings.model_fields)
+    if isinstance(entries.get("protocol"), str):
+        entries["protocol"] = entries["protocol"].lower().replace("_", "-")
     try:
-        settings = ServerSettings(**entries)
+        settings = ServerSettings(**{name: value for name, value in entries.items() if value is not None})
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(

@@ -32,7 +32,7 @@ class Connection:
     """
 
     def __init__(self, settings: ServerSettings) -> None:
-        self._settings, self._open = settings, ExitStack()
+        self._settings, self._key, self._open = settings, _api_key(settings), ExitStack()
         self._socket: Any = None
         self._number, self._in_episode, self.closed = 0, False, False
         self.protocol: str = settings.protocol or VLA_EVAL
@@ -64,6 +64,10 @@ class Connection:
                 raise ValueError(f"its answer has no {key!r}, only {[*answer]}. Name the entry as `actions`")
             return _chunk(answer[key])
 
+    def without_key(self, text: str) -> str:
+        """A server may repeat the key in its metadata or its errors, which are stored and logged."""
+        return text.replace(self._key, "***") if self._key else text
+
     def close(self) -> None:
         self.closed = True
         self._open.close()
@@ -76,7 +80,7 @@ class Connection:
         opening = connect(
             self._settings.address,
             sock=direct,
-            additional_headers=_headers(self._settings),
+            additional_headers={"Authorization": f"Api-Key {self._key}"} if self._key else {},
             compression=None,
             max_size=LARGEST_MESSAGE,
             ping_interval=None,  # A server that is computing answers no ping.
@@ -149,24 +153,25 @@ class Connection:
         timer.start()
         try:
             yield
-        except InputError:
-            raise
         except (OSError, WebSocketException, msgpack.UnpackException, ValueError, TypeError) as error:
             cause = str(error) if type(error) is ValueError else first_line(error)
             if late.is_set() or isinstance(error, TimeoutError):
                 cause = f"no answer within {self._settings.timeout:g} s (`timeout`)"
             self.close()
-            raise ServerError(f"The policy server {self._settings.address} failed: {cause}.") from error
+            cause = self.without_key(cause)
+            raise ServerError(f"The policy server {self._settings.shown} failed: {cause}.") from None
         finally:
             timer.cancel()
 
 
-def _headers(settings: ServerSettings) -> dict[str, str]:
+def _api_key(settings: ServerSettings) -> str:
     if (variable := settings.api_key_variable) is None:
-        return {}
+        return ""
     if not (key := os.environ.get(variable, "").strip()):
         raise InputError(f"The environment variable {variable} (`api_key_variable`) is not set. Set it.")
-    return {"Authorization": f"Api-Key {key}"}
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"The key in {variable} has a line break or a character beyond ASCII. Set it again.")
+    return key
 
 
 def _chunk(value: Any) -> np.ndarray:
