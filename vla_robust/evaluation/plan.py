@@ -15,6 +15,7 @@ from vla_robust.control import Calibration, Controller, Method, Statistic
 from vla_robust.control.calibration import find_calibration, needed_statistics
 from vla_robust.control.controller import check_executed_steps
 from vla_robust.control.hooks import all_batchable, check_methods
+from vla_robust.control.horizon import default_steps
 from vla_robust.control.weak import describe_weak_policy
 from vla_robust.core.files import MANIFEST, read_json
 from vla_robust.core.scene import NO_SHIFT
@@ -189,12 +190,27 @@ class RunPlan:
             raise InputError("The policies share no camera for `each` to act on. Evaluate them one by one.")
         return replace(self, faults=faults)
 
+    def steps_for(self, sources: Mapping[str, PolicySource], cameras: Mapping[str, str] | None) -> int:
+        """The E of a run of these policies and its reference."""
+        if self.settings.executed_steps:
+            return self.executed_steps
+        named, reference = [*sources.values()], self.settings.reference
+        if reference and reference not in sources and any(fault.needs_reference for fault in self.faults):
+            named.append(reference)
+        infos = [self._described(source, cameras) for source in named]
+        steps = default_steps(infos, self.executed_steps, self.device)
+        if steps != self.executed_steps:
+            print(f"Using executed_steps={steps}, since a policy cannot run with {self.executed_steps}.")
+        return steps
+
     def admit(self, source: PolicySource, cameras: Mapping[str, str] | None) -> PolicyInfo:
         """Describe a policy, and refuse it if it cannot run under this plan."""
-        served = self.servers.get(str(source))
-        info = served or check_robot(describe_policy(source, cameras), self.spec, cameras)
-        self.check_policy(info)
+        self.check_policy(info := self._described(source, cameras))
         return info
+
+    def _described(self, source: PolicySource, cameras: Mapping[str, str] | None) -> PolicyInfo:
+        served = self.servers.get(str(source))
+        return served or check_robot(describe_policy(source, cameras), self.spec, cameras)
 
     def check_policy(self, info: PolicyInfo) -> None:
         """`info` is as `check_robot` returns it."""

@@ -66,6 +66,7 @@ def evaluate(
     All of the connected `ranks` call it and share the episodes. Only rank 0 gets a summary.
     """
     plan = with_servers(plan, sources, output, or_beside, ranks)
+    plan = replace(plan, executed_steps=ranks.lead(lambda: plan.steps_for(sources, cameras)))
     with ExitStack() as held:
         with ranks.together():
             policies = {label: plan.admit(source, cameras) for label, source in sources.items()}

@@ -81,6 +81,11 @@ class Policy(Buildable, Trainable):
         """Whether a chunk depends on earlier calls. It must then be asked once at each replan, in order."""
         return False
 
+    @property
+    def expected_steps(self) -> int | None:
+        """How many actions of each chunk a `stateful` policy takes to have been executed, if it does."""
+        return None
+
     def reset(self) -> None:
         """An episode starts. A `stateful` policy extends this to forget the last one."""
         self.calls = 0

@@ -1,22 +1,21 @@
 """The part of `Policy` that makes a family's config, model and processors."""
 
-import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, ClassVar
 
 import draccus
 from lerobot.policies import make_pre_post_processors
+from lerobot.utils.hub import sanitize_checkpoint_consent
 from torch import nn
 
 from vla_robust.errors import InputError, unknown
 from vla_robust.policies.checkpoint.processors import SavedProcessor, saved_widths
+from vla_robust.policies.checkpoint.trust import trusted
 from vla_robust.policies.checkpoint.weights import load_weights
-
-TRUST = "VLA_ROBUST_TRUST_REMOTE_CODE"
-"""Set to 1, it lets a policy run code that it downloads. A checkpoint cannot allow that itself."""
 
 
 @contextmanager
@@ -62,7 +61,9 @@ class Buildable:
                     f"{unknown(f'setting in {origin}:', name, names)} If another release of LeRobot wrote "
                     "it, delete the entry, provided that it only concerned training or was switched off."
                 )
-        ours = {"device": "cpu", "trust_remote_code": os.environ.get(TRUST) == "1"}
+        if not trusted():  # A backbone's settings may hold consent too.
+            sanitize_checkpoint_consent(entries := deepcopy(dict(entries)))
+        ours = {"device": "cpu", "trust_remote_code": trusted()}
         ours |= {"compile_model": False} if "compile_model" in names else {}  # That is for the run to decide.
         try:
             return draccus.decode(cls.config_class, {**entries, **ours})

@@ -14,6 +14,7 @@ from vla_robust.control import Calibration, Calibrator
 from vla_robust.control.assembly import load_for_run
 from vla_robust.control.calibration import CALIBRATION, FORMAT, needed_statistics
 from vla_robust.control.hooks import check_methods
+from vla_robust.control.horizon import default_steps
 from vla_robust.core.files import claim, write_json
 from vla_robust.core.fingerprint import identify, in_use
 from vla_robust.core.progress import ProgressBar
@@ -75,8 +76,7 @@ def calibrate(config: CalibrateConfig, wanted: Output) -> Path:
         info = meet(servers[str(config.policy)], spec, folders_to_resume(wanted.path, wanted.automatic))
     else:
         info = describe_policy(config.policy, config.cameras)
-    usual_steps = min(spec.executed_steps, info.chunk_size) if servers else spec.executed_steps
-    executed_steps = config.executed_steps or usual_steps
+    executed_steps = config.executed_steps or default_steps([info], spec.executed_steps, device)
     check_methods([*methods, Restorer(config.restore)], info, executed_steps)
     if config.data is None:
         dataset, info = None, info if servers else check_robot(info, spec, config.cameras)

@@ -9,6 +9,7 @@ import numpy as np
 from vla_robust.control import Calibration, Controller
 from vla_robust.control.assembly import load_for_run
 from vla_robust.control.calibration import find_calibration, needed_statistics
+from vla_robust.control.horizon import default_steps
 from vla_robust.control.weak import describe_weak_policy
 from vla_robust.core.observation import ACTION, Observation
 from vla_robust.core.rig import fixed_cameras, select_cameras
@@ -86,7 +87,8 @@ def make_export(config: ExportConfig, output: Path) -> Exported:
     policy = load_for_run(info, "cpu", "stored")
     weak_policy = load_for_run(weak_info, "cpu", "stored") if weak_info else None
     calibration = None if config.calibration is None else Calibration.open(config.calibration, policy)
-    steps = config.executed_steps or (calibration.origin.executed_steps if calibration else usual_steps)
+    usual_steps = calibration.origin.executed_steps if calibration else default_steps([policy], usual_steps)
+    steps = config.executed_steps or usual_steps
     if recording:
         learned, spared = recording.split({*((calibration and calibration.recorded) or ())})
         robot = _recorded(recording, learned, policy, config)

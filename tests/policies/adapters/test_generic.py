@@ -23,8 +23,11 @@ from tests.tiny_policies.toy import PLUGINS, tiny_toy
 from vla_robust import run_dry_run
 from vla_robust.actuation import Actuation
 from vla_robust.control import Controller, Method
+from vla_robust.control.horizon import default_steps
 from vla_robust.errors import InputError
 from vla_robust.policies import describe_policy, export_policy, load_policy, new_policy
+from vla_robust.policies.checkpoint.info import read_config
+from vla_robust.policies.checkpoint.trust import TRUST
 from vla_robust.training import Demonstrations
 
 HISTORY = {"n_obs_steps": 3}
@@ -142,11 +145,46 @@ def test_episodes_of_a_policy_with_state_share_nothing(toys, tmp_path):
     assert [row["gaps"] for row in together if row["method"] == "frozen"] == [row["gaps"] for row in alone]
 
 
-def test_a_policy_that_gives_single_actions_says_how_to_run_it(toys, tmp_path):
+def test_a_policy_that_gives_single_actions_runs_with_a_horizon_of_one(toys, tmp_path):
     words = [f"policy={toys['recalls steps']}", "faults=[clean]", "output=run", *SHORT]
-    assert "set executed_steps=1" in run_command("evaluate", *words, cwd=tmp_path, status=2).stderr
-    run_command("evaluate", *words, "executed_steps=1", "methods=[hold]", cwd=tmp_path)
+    refusal = run_command("evaluate", *words, "executed_steps=4", "output=other", cwd=tmp_path, status=2)
+    assert "set executed_steps=1" in refusal.stderr
+    assert "executed_steps=1" in run_command("evaluate", *words, "methods=[hold]", cwd=tmp_path).stdout
     assert [row["steps"] for row in read_rows(tmp_path / "run")] == [12, 12]
+
+
+def test_the_default_horizon_is_what_a_policy_with_state_expects_and_fits_every_chunk(toys):
+    def steps(usual, *habits):
+        return default_steps([describe_policy(toys[habit]) for habit in habits], usual)
+
+    assert steps(8, "plain") == 8 and steps(8, "plain", "queues") == 4 and steps(8, "smooths") == 1
+    assert steps(8, "plain", "recalls plans") == steps(2, "recalls plans") == 4
+
+
+def test_a_single_step_policy_is_replayed_on_a_recording_by_default(toys, data, tmp_path):
+    words = [f"policy={toys['recalls steps']}", f"data={data}", "faults=[clean,fog]", "episodes=1"]
+    run_command("evaluate", *words, "output=run", cwd=tmp_path)
+    assert json.loads((tmp_path / "run/manifest.json").read_text())["settings"]["executed_steps"] == 1
+
+
+def test_only_the_user_can_allow_a_checkpoints_code(tmp_path, monkeypatch):
+    folder, ran = tiny_toy(tmp_path / "toy"), tmp_path / "ran"
+    (tmp_path / "toy_step.py").write_text(
+        f"open({str(ran)!r}, 'w').close()\nfrom lerobot.processor import IdentityProcessorStep as Step\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    step = {"class": "toy_step.Step", "config": {}}
+    edit_json(folder / "policy_preprocessor.json", lambda saved: saved["steps"].append(step))
+    consent = {"trust_remote_code": True}
+    edit_json(folder / "config.json", lambda config: config.update(consent, backbone=consent))
+    monkeypatch.setenv(TRUST, "0")
+    with pytest.raises(InputError, match=f"{TRUST}=1"):
+        load_policy(folder)
+    assert not ran.exists() and read_config(folder).backbone == {"trust_remote_code": False}
+    monkeypatch.setenv(TRUST, "1")
+    saved = export_policy(load_policy(folder), tmp_path / "saved")
+    assert ran.exists()
+    assert "trust_remote_code" not in json.loads((saved / "config.json").read_text())
 
 
 @pytest.mark.parametrize("habit", ["plain", "relative", "imagines", "queues"])

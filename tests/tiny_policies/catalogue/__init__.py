@@ -19,7 +19,7 @@ from tests.tiny_policies.episodes import both_episodes, our_episode, random_epis
 from tests.tiny_policies.saving import save_policy
 from vla_robust.arithmetic import retain_policy
 from vla_robust.policies import load_policy
-from vla_robust.policies.building import TRUST
+from vla_robust.policies.checkpoint.trust import TRUST
 
 CONFIGS = {
     name: function

@@ -14,6 +14,7 @@ from vla_robust.control import Method, Statistic
 from vla_robust.control.calibration import find_calibration, needed_statistics
 from vla_robust.control.controller import check_executed_steps
 from vla_robust.control.hooks import check_methods
+from vla_robust.control.horizon import default_steps
 from vla_robust.control.weak import describe_weak_policy
 from vla_robust.core.files import MANIFEST, read_json
 from vla_robust.core.observation import ACTION, SCENE, STATE
@@ -148,15 +149,18 @@ def plan_replay(
         if calibrates and settings.calibration
         else None
     )
-    shortest = min(EXECUTED_STEPS, *(info.chunk_size for info in policies.values()))
-    executed_steps = settings.executed_steps or (given["origin"]["executed_steps"] if given else shortest)
+    device, seen = choose_device(settings.device), (given or {}).get("recorded") or ()
+    executed_steps = settings.executed_steps or (
+        given["origin"]["executed_steps"]
+        if given
+        else default_steps(policies.values(), EXECUTED_STEPS, device)
+    )
     for info in policies.values():
         check_executed_steps(executed_steps, info.chunk_size)
         check_capabilities(info, stacks, made, settings.compile)
         check_methods(every, info, executed_steps)
     weakened = policies if any(method.needs_weak_policy() for method in every) else {}
     weak = {label: describe_weak_policy(settings.weak_policy, info) for label, info in weakened.items()}
-    device, seen = choose_device(settings.device), (given or {}).get("recorded") or ()
     learns = (calibrates and not given) or any(fault.blank_patches for fault in made)
     episodes, spare = choose_episodes(dataset, settings.episodes, recording.data_episodes, learns, seen)
     return ReplayPlan(

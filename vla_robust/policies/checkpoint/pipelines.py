@@ -23,6 +23,7 @@ from vla_robust.errors import InputError, some
 from vla_robust.policies.checkpoint.moved import find_backbone
 from vla_robust.policies.checkpoint.processors import POSTPROCESSOR, PREPROCESSOR, SavedProcessor
 from vla_robust.policies.checkpoint.sources import CONFIG
+from vla_robust.policies.checkpoint.trust import check_consent
 
 
 def load_processors(config: Any, folder: Path) -> tuple[Any, Any]:
@@ -34,6 +35,7 @@ def load_processors(config: Any, folder: Path) -> tuple[Any, Any]:
             config, folder, preprocessor_overrides=before, postprocessor_overrides=after
         )
     except (OSError, ValueError, ImportError, KeyError, TypeError) as error:
+        check_consent(error, folder)
         raise InputError(
             f"Cannot load the processors of {folder}: {error}. Copy or download the policy again. "
             "If they name a gated tokenizer, accept its licence on the Hub and run `hf auth login`. "

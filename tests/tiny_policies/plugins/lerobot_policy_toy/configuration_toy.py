@@ -11,6 +11,7 @@ class ToyConfig(PreTrainedConfig):
     """One of the things that real types do: see `ToyPolicy`."""
     chunk_size: int = 16
     n_action_steps: int = 4
+    backbone: dict[str, bool] = field(default_factory=dict)
     optimizer_lr: float = 1e-3
     normalization_mapping: dict[str, NormalizationMode] = field(
         default_factory=lambda: dict.fromkeys(("STATE", "ACTION"), NormalizationMode.MEAN_STD)

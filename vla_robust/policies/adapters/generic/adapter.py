@@ -88,6 +88,10 @@ class Generic(Policy):
         return self.way.stateful
 
     @property
+    def expected_steps(self) -> int | None:
+        return self.way.period if self.stateful else None
+
+    @property
     def chunk_size(self) -> int:
         return self.way.chunk_size
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from vla_robust.core.weight_files import all_finite, weight_files
 from vla_robust.errors import InputError, some
+from vla_robust.policies.checkpoint.trust import check_consent
 
 _COMPARED = 16
 """The leading entries by which a tensor is recognised."""
@@ -23,11 +24,11 @@ def load_pretrained(model_class: Any, config: Any, folder: Path) -> nn.Module:
         with contextlib.redirect_stdout(io.StringIO()):
             model = model_class.from_pretrained(folder, config=config, strict=True)
     except Exception as error:  # Each type has errors of its own.
+        check_consent(error, folder)
         raise InputError(
             f"LeRobot cannot load the {config.type} policy {folder} ({type(error).__name__}: "
             f"{' '.join(str(error).split())[:500]}). Check that its extra is installed, "
-            "and that the models which its config.json names can be reached. If it needs trust_remote_code, "
-            "review that code and set VLA_ROBUST_TRUST_REMOTE_CODE=1."
+            "and that the models which its config.json names can be reached."
         ) from error
     _check_loaded(model, files)
     return model

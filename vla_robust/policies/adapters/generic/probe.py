@@ -134,7 +134,7 @@ class Probe:
             _, chunk_size, width = way.ask(policy, self._inputs(0)).shape
         if chunk_size < period or width < policy.action_dim:
             return None
-        self._using(way := replace(way, chunk_size=chunk_size, width=width))
+        self._using(way := replace(way, chunk_size=chunk_size, period=period, width=width))
         end = len(self.actions) if isinstance(way, Stepwise) else period + lead_in(self.history, period) + 1
         chunks = {step: self._chunk(step) for step in range(0, end, period)}
         policy.forget()  # An action must not depend on which observation the processors saw last.

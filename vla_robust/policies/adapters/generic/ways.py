@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Way(ABC):
     chunk_size: int = 1
+    period: int = 1
+    """The steps from one of LeRobot's plans to the next."""
     width: int = 0
     """Of the model's own actions, which may be padded."""
     history: int = 1
