@@ -2,11 +2,13 @@
 
 import json
 import re
+import shutil
 from itertools import count
 
 import pytest
 
 from tests.commands import read_rows, run_command
+from tests.released.test_released import ARCHIVES
 from tests.sheets.filling import fill, load, plan, read, start
 from vla_robust.errors import InputError
 from vla_robust.metrics.sequential import detectable
@@ -146,3 +148,16 @@ def test_a_coded_export_is_no_link_to_a_name_and_follows_the_plan(tmp_path):
 def test_a_bad_design_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         plan(tmp_path / "run", text)
+
+
+def test_blind_commands_run_each_codes_export_and_differ_in_nothing_else(tmp_path):
+    shutil.unpack_archive(ARCHIVES[0], tmp_path / "lab", filter="data")
+    for method in ("frozen", "salt"):
+        (shutil.copytree(tmp_path / "lab/exported", tmp_path / method) / "README.md").write_text(method)
+    folder = tmp_path / "run"
+    plan(folder, PLAN.replace("60", "1") + "blind: true\nexports: {frozen: frozen, salt: salt}")
+    assert not re.search("salt|frozen", trials(folder) + str([*folder.rglob("*")]))
+    commands = (folder / "commands.txt").read_text().splitlines()[1::2]
+    assert len(set(commands)) == 2 and len({re.sub("exports/[AB]", "", each) for each in commands}) == 1
+    for code, arm in json.loads((folder / "key.json").read_text())["codes"].items():
+        assert (folder / "exports" / code / "README.md").read_text() == arm["method"]
