@@ -26,7 +26,7 @@ def export_policy(policy: Policy, folder: str | Path) -> Path:
     folder = Path(folder).expanduser()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists and is not empty. Export to a new folder.")
-    weights = merged_weights(policy.lerobot)
+    weights = merged_weights(policy)
     if broken := [name for name, tensor in weights.items() if not all_finite(tensor)]:
         raise InputError(
             f"{len(broken)} weight tensors are not finite, such as {broken[0]}, so nothing was exported. "

@@ -72,10 +72,8 @@ def new_policy(
     return adapter(model, pre, post, contract).float().eval()
 
 
-def plan_policy(
-    family: str, dataset: DatasetSource, settings: Mapping[str, Any] | None, cameras: Mapping[str, str] | None
-) -> tuple[Any, Contract, dict[str, str]]:
-    """The config, the contract and the dataset's cameras of `new_policy`, checked, without a model."""
+def new_config(family: str, settings: Mapping[str, Any] | None) -> Any:
+    """As yet without the features of a dataset."""
     adapter = family_class(family, settings)
     entries = dict(settings or {})
     if isinstance(entries.get("chunk_size"), int) and getattr(adapter.config_class, "n_action_steps", None):
@@ -83,7 +81,15 @@ def plan_policy(
     for name in ("vlm_model_name", "base_model_path"):  # The export reopens them, from any directory.
         if entries.get(name) and Path(entries[name]).expanduser().is_dir():
             entries[name] = str(Path(entries[name]).expanduser().resolve())
-    config = adapter.configure(entries, origin=f"the config of the new {family} policy")
+    return adapter.configure(entries, origin=f"the config of the new {family} policy")
+
+
+def plan_policy(
+    family: str, dataset: DatasetSource, settings: Mapping[str, Any] | None, cameras: Mapping[str, str] | None
+) -> tuple[Any, Contract, dict[str, str]]:
+    """The config, the contract and the dataset's cameras of `new_policy`, checked, without a model."""
+    adapter = family_class(family, settings)
+    config = new_config(family, settings)
 
     bound = bind_cameras(dataset.cameras, cameras, owner="the dataset")
     bound = {camera: key for camera, key in bound.items() if not camera.startswith(UNUSED)}

@@ -1,6 +1,8 @@
 """The part of `Policy` that training, attacks and adaptation use: its losses and its components."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -9,9 +11,11 @@ from torch import Tensor, nn
 
 from vla_robust.arithmetic.components import check_components
 from vla_robust.errors import InputError
+from vla_robust.policies.activations import Stack, checkpointed
 from vla_robust.policies.capabilities import require
 from vla_robust.policies.families import COMPONENTS
 from vla_robust.policies.processing import Images, Processing
+from vla_robust.policies.storage import Storage
 from vla_robust.policies.transfers import upload
 
 
@@ -25,6 +29,34 @@ class Trainable(Processing):
     """A batch size that suits training this family."""
     vision_rate: ClassVar[float] = 2.5e-4
     """The SGD rate for adapting the vision encoder online. SALT's paper needs 2.5e-6 for GR00T."""
+    large: ClassVar[bool] = False
+    """Whether it has `stacks`, trains with its frozen weights in bf16, and loads a mixture of types."""
+    recomputes = False
+    """True inside `recomputing`."""
+
+    @cached_property
+    def storage(self) -> Storage:
+        return Storage()
+
+    def widen(self) -> None:
+        """As `float`. A `large` family remembers its types, and exports unchanged weights in those."""
+        if self.large:
+            self.storage.widen(self.lerobot)
+        self.float()
+
+    def stacks(self, cameras: int) -> list[Stack]:
+        """The layers whose activations fill a training step's memory. Only `lerobot` may be read."""
+        return []
+
+    @contextmanager
+    def recomputing(self) -> Iterator[None]:
+        """Gradient checkpointing, for the forward passes inside. The gradients stay the same."""
+        self.recomputes = True
+        try:
+            with checkpointed(self._recomputed_layers()):
+                yield
+        finally:
+            self.recomputes = False
 
     def loss(
         self,
@@ -89,6 +121,10 @@ class Trainable(Processing):
         """Modules that no action depends on, and that therefore never train."""
         return []
 
+    def robot_modules(self) -> list[nn.Module]:
+        """Modules that a new robot needs trained and LoRA cannot adapt. They train in full beside it."""
+        return []
+
     def adaptable_layers(self) -> list[nn.Linear]:
         """The expert's projections that decide which visual tokens it reads: those that SALT adapts."""
         return []
@@ -111,6 +147,9 @@ class Trainable(Processing):
 
     def after_update(self) -> None:
         """Called after each step of the optimizer."""
+
+    def _recomputed_layers(self) -> list[nn.Module]:
+        return [layer for stack in self.stacks(1) if stack.recomputed for layer in stack.layers]
 
     def _loss(self, batch: dict[str, Any], noise: Tensor, time: Tensor, generator: torch.Generator) -> Tensor:
         """Any further draw comes from `generator`."""

@@ -1,5 +1,7 @@
 """Chooses the devices, precision and strategy of Lightning's Trainer."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -31,6 +33,17 @@ def choose_precision(settings: TrainerSettings) -> str:
         return settings.precision
     native = choose_accelerator(settings) == "cuda" and torch.cuda.is_bf16_supported(False)
     return "bf16-mixed" if native else "32-true"
+
+
+@contextmanager
+def matmul_precision(settings: TrainerSettings) -> Iterator[None]:
+    """TF32 for the training alone: the evaluation after it has a setting of its own."""
+    with ExitStack() as undo:
+        if choose_accelerator(settings) == "cuda":
+            for backend in (torch.backends.cuda.matmul, torch.backends.cudnn):
+                undo.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
+                backend.allow_tf32 = settings.tf32  # type: ignore[attr-defined]
+        yield
 
 
 def check_ranks(settings: TrainerSettings, ranks: Ranks) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from vla_robust.policies.base import Policy
 from vla_robust.policies.cameras import match_cameras
 from vla_robust.policies.families import COMPONENTS
 from vla_robust.policies.lora import add_lora
+from vla_robust.policies.storage import plain_name
 from vla_robust.policies.withholding import state_is_withheld
 from vla_robust.training.mixture import Mixture, TrainingFault
 from vla_robust.training.rates import default_rates, rate_factor
@@ -30,11 +32,16 @@ class FinetuneModule(LightningModule):
     and the step, so two methods with one seed see the same noise, and a resumed run continues exactly.
     N ranks draw the same random numbers as one process that accumulates N batches.
 
+    Weights that train are in fp32. In a bf16-mixed fit, a large family holds its frozen ones in bf16.
+
     Args:
         train: the components to train.
         faults: each is applied to its own fraction of the samples.
         cameras: the policy's camera name to the batch's, for those that cannot be matched by name.
+        gradient_checkpointing: recompute a large family's activations in place of keeping them.
     """
+
+    _narrows = False
 
     def __init__(
         self,
@@ -46,11 +53,12 @@ class FinetuneModule(LightningModule):
         lora: LoraSettings | None = None,
         cameras: Mapping[str, str] | None = None,
         seed: int = 0,
+        gradient_checkpointing: bool = False,
     ) -> None:
         super().__init__()
         self.mixture = Mixture(faults)
-        # Most of a small update is lost when it is added to a bf16 weight.
-        self.policy = policy.float().train()
+        policy.widen()  # Most of a small update is lost when it is added to a bf16 weight.
+        self.policy = policy.train()
         policy.set_trainable(train)
         self.lora = lora or LoraSettings()
         if self.lora.rank:
@@ -59,6 +67,7 @@ class FinetuneModule(LightningModule):
         self.preset = policy.config.get_optimizer_preset()
         self.cameras = cameras
         self.seed = seed
+        self.gradient_checkpointing = gradient_checkpointing
 
     def degrade(self, frames: dict[str, Tensor], rng: np.random.Generator) -> dict[str, Tensor]:
         """Apply the faults to a batch's raw frames: camera name to B × 3 × height × width, in 0..1."""
@@ -89,13 +98,17 @@ class FinetuneModule(LightningModule):
         part = batch_index % self.trainer.accumulate_grad_batches
         draw = self._key(self.global_step, part)
         self._check_shapes(batch)
+        if not part:  # Lightning would keep the last step's gradients through the forward pass.
+            for optimizer in self.trainer.optimizers:
+                optimizer.zero_grad()
         lags = {} if LAGGED in batch else self.lags(len(batch[ACTION]), self.global_step, part)
         # Each step of a history gets the same draws, so that a sample's fault lasts through it.
         steps = [self.degrade(frames, keyed_rng(*draw, "degrade")) for frames in self._frames(batch, lags)]
         frames = steps[0]
         if len(steps) > 1:
             frames = {name: torch.stack([step[name] for step in steps], dim=1) for name in frames}
-        loss = self.loss(frames, batch, draw)
+        with self.policy.recomputing() if self.gradient_checkpointing else nullcontext():
+            loss = self.loss(frames, batch, draw)
         mean = self.trainer.strategy.reduce(loss.detach().clone())  # So that all ranks stop together.
         if not torch.isfinite(mean):
             raise InputError(
@@ -106,6 +119,36 @@ class FinetuneModule(LightningModule):
         self.log("train/loss", mean, prog_bar=True, batch_size=len(batch[ACTION]))
         self.log("train/lr", rate)
         return loss
+
+    def setup(self, stage: str) -> None:
+        """Before the weights move to the device. FSDP gathers fp32 shards, and leaves little to save."""
+        mixed = stage == "fit" and self.trainer.precision == "bf16-mixed"
+        self._narrows = mixed and self.policy.large and self.device_mesh is None
+        if self._narrows:
+            self.policy.storage.narrow(self.policy.lerobot)
+
+    def teardown(self, stage: str) -> None:
+        if self._narrows:
+            self.policy.widen()
+        self._narrows = False
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """With the bits that bf16 lacks."""
+        if self._narrows:
+            originals = self.policy.storage.originals
+            exact = {
+                each: originals.get(plain_name(name)) for name, each in self.policy.lerobot.named_parameters()
+            }
+            for key, weight in self.named_parameters(remove_duplicate=False):
+                if key in checkpoint["state_dict"] and exact.get(weight) is not None:
+                    checkpoint["state_dict"][key] = exact[weight]
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Frozen weights that it brings would be rounded for good."""
+        if self._narrows and checkpoint["state_dict"].keys() >= self.state_dict().keys():
+            self.policy.widen()
+            self.load_state_dict(checkpoint["state_dict"])
+            self.policy.storage.narrow(self.policy.lerobot)
 
     def configure_model(self) -> None:
         if self.device_mesh is not None:  # Lightning's ModelParallelStrategy leaves the sharding to us.

@@ -16,7 +16,10 @@ _CHOICES = {
     "accelerator": (AUTO, "cpu", "gpu", "cuda", "mps"),
     "strategy": (DDP, FSDP),
 }
-FREE_TO_CHANGE = ("checkpoint_every", "log_every_n_steps", "memory_gb", "workers")
+FREE_TO_CHANGE = (
+    *("checkpoint_every", "log_every_n_steps", "memory_gb", "workers"),
+    *("gradient_checkpointing", "device_memory_gb"),
+)
 """The trainer's settings that do not affect the weights, and so may differ when a run resumes."""
 DELAYS = (8, 40)
 CORRUPTIONS = ("motion_blur", "gaussian_blur", "zoom_blur", "glass_blur", "fog")
@@ -68,7 +71,13 @@ class TrainerSettings:
     """Samples per forward pass, in each process. The default depends on the policy family."""
     accumulate_grad_batches: int = 1
     precision: str = AUTO
-    """`auto` is bf16-mixed on a GPU that has it, and else 32-true. The weights always stay in fp32."""
+    """`auto` is bf16-mixed on a GPU that has it, and else 32-true. Weights that train stay in fp32."""
+    tf32: bool = True
+    """Let a GPU multiply fp32 matrices in TF32, as `lerobot-train` does."""
+    gradient_checkpointing: bool | None = None
+    """Recompute activations in the backward pass. If unset, only where the run would not fit without."""
+    device_memory_gb: float | None = None
+    """What each process may use of its device. If unset, all that it has."""
     accelerator: str = AUTO
     strategy: str = DDP
     """Whether each process of a torchrun or Slurm job holds the whole policy (ddp) or a shard (fsdp)."""
@@ -85,6 +94,7 @@ class TrainerSettings:
         check_range("trainer.log_every_n_steps", self.log_every_n_steps, 1)
         check_range("trainer.memory_gb", self.memory_gb, 0)
         check_range("trainer.workers", self.workers, 0)
+        check_positive("trainer.device_memory_gb", self.device_memory_gb)
         for name, choices in _CHOICES.items():
             check_choice(f"trainer.{name}", getattr(self, name), choices)
         if self.strategy == FSDP and self.precision == "16-mixed":
@@ -115,15 +125,16 @@ class OptimizerSettings:
 
 @dataclass
 class LoraSettings:
-    rank: int = 0
-    """0 turns LoRA off."""
+    rank: int | None = None
+    """0 turns LoRA off. If unset, a run uses it only where a full fine-tune does not fit the device."""
     alpha: float | None = None
     """An update is scaled by alpha / rank. By default alpha is the rank."""
 
     def __post_init__(self) -> None:
         check_range("lora.rank", self.rank, 0)
         check_positive("lora.alpha", self.alpha)
-        _check_switched_on("lora", self)
+        if self.alpha is not None and not self.rank:
+            raise InputError("lora.alpha has no effect without a lora.rank. Set that too, or leave it out.")
 
 
 @dataclass

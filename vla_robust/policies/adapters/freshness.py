@@ -41,4 +41,7 @@ def add_freshness(policy: Policy) -> Policy:
     with torch.random.fork_rng(devices=[]):
         model = family.build(config, pretrained_backbone=False).float()
     model.load_state_dict(model.state_dict() | policy.lerobot.state_dict())
-    return family(model, policy.preprocessor, policy.postprocessor, policy.contract).to(policy.device).eval()
+    fresh = family(model, policy.preprocessor, policy.postprocessor, policy.contract)
+    if policy.large:
+        fresh.storage.types = {name: weight.dtype for name, weight in policy.lerobot.named_parameters()}
+    return fresh.to(policy.device).eval()

@@ -1,5 +1,6 @@
 """π0 and π0.5: a PaliGemma whose keys and values a flow-matching Gemma attends to beside its own."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from transformers.initialization import no_init_weights
 from vla_robust.arithmetic.components import PREFIXES
 from vla_robust.core.weight_files import STORED_NAMES
 from vla_robust.errors import InputError
+from vla_robust.policies.activations import Stack, checkpointed
 from vla_robust.policies.adapters.generic.adapter import Generic
 from vla_robust.policies.adapters.prefix import Prefix, PrefixPolicy, after_keys
 from vla_robust.policies.capture_outputs import tapped
@@ -30,7 +32,9 @@ from vla_robust.policies.checkpoint.contract import Contract
 from vla_robust.policies.checkpoint.sources import find_policy
 from vla_robust.policies.checkpoint.weights import load_weights
 from vla_robust.policies.compiling import compilable
+from vla_robust.policies.families import COMPONENTS
 from vla_robust.policies.override import Override, camera_tokens
+from vla_robust.policies.storage import widened_if_mixed
 
 _VLM = "model.paligemma_with_expert.paligemma"
 # The two were once tied, so the published checkpoints hold only the head.
@@ -72,7 +76,10 @@ class _Pi(PrefixPolicy):
         load_weights(
             model, folder, rename=rename, stand_ins=_STAND_INS, unused=cls.unused_weights, widen=True
         )
-        return model
+        named = ((name, weight) for name, weight in model.named_parameters() if "vision_tower" not in name)
+        return widened_if_mixed(
+            model, (each for name, each in named if re.search(r"\.(self_attn|mlp)\.", name))
+        )
 
     @property
     def _both(self) -> Any:
@@ -81,6 +88,34 @@ class _Pi(PrefixPolicy):
     @property
     def _vlm(self) -> Any:
         return self._both.paligemma.model
+
+    def stacks(self, cameras: int) -> list[Stack]:
+        """A slot without a camera is computed too, and the joint attention leads back through the VLM."""
+        vision, text, config = self._vlm.vision_tower, self._vlm.language_model, self.config
+        slots = max(cameras + config.empty_cameras, len(config.image_features))
+        patches = slots * (config.image_resolution[0] // vision.config.patch_size) ** 2
+        prefix = patches + config.tokenizer_max_length
+        scores = text.config.num_attention_heads * (prefix + config.chunk_size)
+        return [
+            Stack(vision.encoder.layers, patches, ("vision",)),
+            Stack(text.layers, prefix, COMPONENTS, scores),
+            Stack(self._both.gemma_expert.model.layers, config.chunk_size, COMPONENTS, scores),
+        ]
+
+    @contextmanager
+    def recomputing(self) -> Iterator[None]:
+        """LeRobot's own switch also recomputes all the layers as one, which makes three forward passes."""
+        model = self.lerobot.model
+        configured, model.gradient_checkpointing_enabled = model.gradient_checkpointing_enabled, False
+        self._both.gradient_checkpointing = True
+        try:
+            with super().recomputing():
+                yield
+        finally:
+            self._both.gradient_checkpointing, model.gradient_checkpointing_enabled = False, configured
+
+    def _recomputed_layers(self) -> list[nn.Module]:
+        return list(self._vlm.vision_tower.encoder.layers)
 
     def idle_modules(self) -> list[nn.Module]:
         """Both text heads, and all that comes after the VLM's last keys and values."""
@@ -125,13 +160,14 @@ class _Pi(PrefixPolicy):
         with self._true_precision(), camera_tokens(projector, names, len(images[0]), override) as visual:
             tokens, present, blocks = self.lerobot.model.embed_prefix(images, kept, *prompt)
         cache: Any = DynamicCache()
-        self._both.forward(
-            attention_mask=prepare_attention_masks_4d(make_att_2d_masks(present, blocks)),
-            position_ids=torch.cumsum(present, dim=1) - 1,
-            past_key_values=cache,
-            inputs_embeds=[tokens, None],
-            use_cache=False,  # It is filled all the same, and also under gradient checkpointing.
-        )
+        with checkpointed(layer.mlp for layer in self._vlm.language_model.layers if self.recomputes):
+            self._both.forward(
+                attention_mask=prepare_attention_masks_4d(make_att_2d_masks(present, blocks)),
+                position_ids=torch.cumsum(present, dim=1) - 1,
+                past_key_values=cache,
+                inputs_embeds=[tokens, None],
+                use_cache=False,  # It is filled all the same, and also under gradient checkpointing.
+            )
         return Prefix(visual, [(layer.keys, layer.values) for layer in cache.layers], present)
 
     def _sample(self, encoding: Prefix, noise: Tensor) -> Tensor:

@@ -30,6 +30,7 @@ class PrefixPolicy(Policy):
     maskable = True
     pads_state = True
     batch_size = 4
+    large = True
 
     @property
     def noise_shape(self) -> tuple[int, int]:

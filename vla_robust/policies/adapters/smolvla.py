@@ -4,6 +4,7 @@ import contextlib
 import io
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,14 +14,20 @@ from lerobot.policies.smolvla.configuration_smolvla import SmolVLAConfig
 from lerobot.policies.smolvla.modeling_smolvla import SmolVLAPolicy
 from lerobot.utils.constants import ACTION, OBS_LANGUAGE_ATTENTION_MASK, OBS_LANGUAGE_TOKENS, OBS_STATE
 from torch import Tensor, nn
+from transformers.initialization import no_init_weights
 
 from vla_robust.arithmetic.components import PREFIXES
 from vla_robust.errors import InputError, first_line
+from vla_robust.policies.activations import Stack, forwarding
 from vla_robust.policies.adapters.prefix import Prefix, PrefixPolicy, after_keys
+from vla_robust.policies.adapters.smolvla_layers import expert_pass, training_pass
 from vla_robust.policies.base import Encoding
 from vla_robust.policies.capture_outputs import tapped
+from vla_robust.policies.checkpoint.weights import load_weights
 from vla_robust.policies.compiling import compilable
+from vla_robust.policies.families import COMPONENTS
 from vla_robust.policies.override import Override, camera_tokens
+from vla_robust.policies.storage import widened_if_mixed
 
 
 class SmolVLA(PrefixPolicy):
@@ -57,6 +64,33 @@ class SmolVLA(PrefixPolicy):
         policy.model.vlm_with_expert.freeze_vision_encoder = False
         policy.model.vlm_with_expert.train_expert_only = False
         return policy
+
+    @classmethod
+    def restore(cls, config: Any, folder: Path) -> nn.Module:
+        with no_init_weights():  # Memory that is never written to costs nothing.
+            model: Any = cls.build(config, pretrained_backbone=False)
+        both = model.model.vlm_with_expert
+        both.vlm.tie_weights()
+        load_weights(model, folder)
+        vlm = both.vlm.model
+        # LeRobot itself keeps the projections of the cross-attention's keys and values in fp32.
+        own = both.lm_expert.named_parameters()
+        expert = (weight for name, weight in own if "k_proj" not in name and "v_proj" not in name)
+        vision = [*vlm.vision_model.parameters(), *vlm.connector.parameters()]
+        return widened_if_mixed(model, vision, vlm.text_model.parameters(), expert)
+
+    def stacks(self, cameras: int) -> list[Stack]:
+        both, config = self.lerobot.model.vlm_with_expert, self.config
+        vision, text = both.vlm.model.vision_model, both.vlm.model.text_model
+        height, width = config.resize_imgs_with_padding or (vision.config.image_size,) * 2
+        patches = (cameras + config.empty_cameras) * height * width // vision.patch_size**2
+        prefix = patches // both.config.scale_factor**2 + config.tokenizer_max_length + 1
+        scores = both.num_attention_heads * prefix
+        return [
+            Stack(vision.encoder.layers, patches, ("vision",)),
+            Stack(text.layers, prefix, ("vision", "vlm"), scores),
+            Stack(both.lm_expert.layers, config.chunk_size, COMPONENTS, scores, recomputed=False),
+        ]
 
     def idle_modules(self) -> list[nn.Module]:
         """All that comes after the last keys and values that the expert reads."""
@@ -107,7 +141,9 @@ class SmolVLA(PrefixPolicy):
         return Prefix(visual, [(layer.keys, layer.values) for layer in cache.layers], present)
 
     def _sample(self, encoding: Prefix, noise: Tensor) -> Tensor:
-        velocity = partial(self._velocity, encoding)
+        """One chunk for each observation is LeRobot's to the last bit."""
+        shared = len(noise) > len(encoding.present)
+        velocity = partial(self._shared_velocity if shared else self._velocity, encoding)
         chunk = euler_integrate(velocity, noise, self.config.num_steps)[..., : self.action_dim]
         return self.lerobot._pi_aloha_encode_actions(chunk) if self.config.adapt_to_pi_aloha else chunk
 
@@ -117,23 +153,25 @@ class SmolVLA(PrefixPolicy):
         return super().cached_loss(encoding, target, noise, time)
 
     def _loss(self, batch: dict[str, Any], noise: Tensor, time: Tensor, generator: torch.Generator) -> Tensor:
-        return super()._loss(_own_copy(batch), noise, time, generator)
+        both = self.lerobot.model.vlm_with_expert
+        with forwarding(both, partial(training_pass, both, self.recomputes)):
+            return super()._loss(_own_copy(batch), noise, time, generator)
+
+    def _recomputed_layers(self) -> list[nn.Module]:
+        return list(self.stacks(1)[0].layers)
+
+    def _flow_errors(self, encoding: Prefix, target: Tensor, noise: Tensor, time: Tensor) -> Tensor:
+        noisy = torch.lerp(target, noise, time[:, None, None])
+        return self._shared_velocity(encoding, noisy, time) - (noise - target)
 
     @compilable
-    def _flow_errors(self, encoding: Prefix, target: Tensor, noise: Tensor, time: Tensor) -> Tensor:
+    def _shared_velocity(self, encoding: Prefix, actions: Tensor, time: Tensor) -> Tensor:
         """For any number of a chunk's first actions. LeRobot's `denoise_step` takes only whole chunks."""
-        model, (count, steps, _) = self.lerobot.model, noise.shape
-        present, cache = encoding.repeated(count)
-        actions = model.embed_suffix(torch.lerp(target, noise, time[:, None, None]), time)[0]
-        earlier = present.new_ones(count, steps, steps).tril()
-        (_, hidden), _ = model.vlm_with_expert.forward(
-            attention_mask=torch.cat([present[:, None].expand(-1, steps, -1), earlier], dim=2),
-            position_ids=present.sum(dim=1, keepdim=True) + torch.arange(steps, device=present.device),
-            past_key_values=cache,
-            inputs_embeds=[None, actions],
-            use_cache=True,
+        model = self.lerobot.model
+        tokens = model.embed_suffix(actions, time)[0]
+        return model.action_out_proj(
+            expert_pass(model.vlm_with_expert, encoding.layers, encoding.present, tokens)
         )
-        return model.action_out_proj(hidden.float()) - (noise - target)
 
     def _flow_time(self, uniform: Tensor) -> Tensor:
         """0.001 + 0.999 Beta(1.5, 1), through the inverse of its distribution function t^1.5."""

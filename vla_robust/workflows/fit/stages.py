@@ -32,9 +32,10 @@ from vla_robust.policies.checkpoint.sources import DEFAULT_POLICY
 from vla_robust.policies.families import family_class
 from vla_robust.records.labels import check_labels
 from vla_robust.reporting.tracking import log_report
+from vla_robust.training.capacity import Capacity
 from vla_robust.training.hardware import check_ranks, choose_accelerator, choose_precision
 from vla_robust.training.plan import TrainingPlan, check_settings, check_training, training_faults
-from vla_robust.training.run import train
+from vla_robust.training.run import EXPORT, train
 from vla_robust.training.settings import AUTO, FREE_TO_CHANGE
 from vla_robust.workflows.fit.faults import check_faults
 from vla_robust.workflows.fit.held_out import compare_on_held_out, with_held_out
@@ -43,6 +44,7 @@ from vla_robust.workflows.output import PLUMBING, Output
 from vla_robust.workflows.tracking import show_report, tracking
 
 FORMAT = 1
+_CHOSE_LORA = "chose_lora_rank"
 _NOT_TRAINING = ("callbacks", "envs", "evaluation", "faults", *PLUMBING, "workflows.fit.recipes")
 """Code that leaves the weights as they are, unless a part of the manifest names it."""
 
@@ -80,17 +82,33 @@ def train_and_evaluate(config: FitConfig, wanted: Output, env_is_chosen: bool) -
 
 @contextmanager
 def claim_fit(config: FitConfig, wanted: Output, manifest: Manifest) -> Iterator[tuple[FitConfig, Path]]:
-    """Hold the run's folder, and yield it with the settings, whose precision is then settled."""
+    """Hold the run's folder, and yield it with the settings, whose precision and LoRA are then settled."""
+    capacity = Capacity.of(config.training, config.policy, find_ranks())
 
     def manifest_in(folder: Path) -> Manifest:
         settings = manifest["settings"]
         trainer = settings["trainer"] | {"precision": with_precision(config, folder).trainer.precision}
-        return {**manifest, "settings": settings | {"trainer": trainer}}
+        lora = settings["lora"] | {"rank": _lora_rank(capacity, folder)}
+        settings = settings | {"trainer": trainer, "lora": lora}
+        return {**manifest, "settings": settings, _CHOSE_LORA: config.lora.rank is None}
 
     output = wanted.folder(manifest_in)
     # The jobs of a sweep over the evaluation's settings share one training.
     with claim(output, manifest_in(output), wait=wanted.in_sweep), in_use(*_corruptions(config)):
-        yield with_precision(config, output), output
+        config = with_precision(config, output)
+        config = replace(config, lora=replace(config.lora, rank=_lora_rank(capacity, output)))
+        if not (output / EXPORT).exists():  # Before demonstrations are recorded or copied.
+            replace(capacity, settings=config.training).check(config.lora.rank or 0)
+        yield config, output
+
+
+def _lora_rank(capacity: Capacity, output: Path) -> int:
+    """A run that chose its rank keeps it when it resumes, on any device."""
+    if capacity.settings.lora.rank is None:
+        with suppress(InputError, KeyError, TypeError):
+            if (stored := read_json(output / MANIFEST))[_CHOSE_LORA]:
+                return stored["settings"]["lora"]["rank"]
+    return capacity.rank()
 
 
 def _recorded(config: FitConfig) -> Manifest:

@@ -24,6 +24,7 @@ from transformers.initialization import no_init_weights
 
 from vla_robust.arithmetic.components import PREFIXES
 from vla_robust.errors import InputError, first_line
+from vla_robust.policies.activations import Stack
 from vla_robust.policies.adapters.groot.images import smooth_patches
 from vla_robust.policies.adapters.groot.layout import read_layout
 from vla_robust.policies.adapters.groot.model import build_groot, present_name
@@ -35,8 +36,12 @@ from vla_robust.policies.checkpoint.processors import SavedProcessor
 from vla_robust.policies.checkpoint.weights import load_weights
 from vla_robust.policies.compiling import compilable
 from vla_robust.policies.dropout import global_draws_from
+from vla_robust.policies.families import COMPONENTS
 from vla_robust.policies.override import NO_OVERRIDE, Override
 from vla_robust.policies.processing import Images
+from vla_robust.policies.storage import widened_if_mixed
+
+_PROMPT_TOKENS = 48
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,7 @@ class Groot(Policy):
     component_prefixes = PREFIXES["groot"]
     batch_size = 4
     vision_rate = 2.5e-6
+    large = True
 
     def __init__(self, lerobot: nn.Module, preprocessor: Any, postprocessor: Any, contract: Contract) -> None:
         super().__init__(lerobot, _repeatable(preprocessor), postprocessor, contract)
@@ -104,7 +110,7 @@ class Groot(Policy):
             model = cls.build(config, pretrained_backbone=False)
         load_weights(model, folder, rename=present_name)
         # Its layers convert nothing, so a mixture would run only under autocast.
-        return model.float() if len({weight.dtype for weight in model.parameters()}) > 1 else model
+        return widened_if_mixed(model, model.parameters())
 
     @classmethod
     def new_processors(cls, model: Any, statistics: dict[str, Any], metadata: Any) -> tuple[Any, Any]:
@@ -165,6 +171,24 @@ class Groot(Policy):
             smooth = smooth_patches(images, self._prompter, batch["image_grid_thw"][0, 1:].tolist())
             batch["pixel_values"] = batch["pixel_values"] + (smooth - smooth.detach())
         return batch
+
+    def stacks(self, cameras: int) -> list[Stack]:
+        visual, head = self._backbone.visual, self._head
+        side = max(head.config.image_target_size) // visual.config.patch_size
+        patches = cameras * side**2 * 4 // 3  # A frame of 4:3 may keep its shape.
+        tokens = patches // visual.config.spatial_merge_size**2 + _PROMPT_TOKENS
+        stacks = [
+            Stack(visual.blocks, patches, ("vision",)),
+            # These layers write to a cache.
+            Stack(self._backbone.language_model.layers, tokens, ("vision", "vlm"), recomputed=False),
+            Stack(getattr(head.vl_self_attention, "transformer_blocks", ()), tokens, COMPONENTS),
+            Stack(head.model.transformer_blocks, head.action_horizon + 1, COMPONENTS),
+        ]
+        return [stack for stack in stacks if stack.layers]
+
+    def robot_modules(self) -> list[nn.Module]:
+        """They have a matrix for each embodiment, and that of a new one is random."""
+        return [self._head.state_encoder, self._head.action_encoder, self._head.action_decoder]
 
     def idle_modules(self) -> list[nn.Module]:
         return [self._backbone.language_model.norm]
