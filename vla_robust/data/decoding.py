@@ -1,10 +1,13 @@
 """Decode the frames of one camera. A frame is RGB: uint8, height × width × 3."""
 
 import glob
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import av
@@ -22,6 +25,8 @@ from vla_robust.errors import InputError
 _ROWS_PER_READ = 64
 _SAME_TIME = 1e-3
 """In seconds. A frame this close to the requested time is taken without decoding the next one."""
+_MOST_OPEN = 48
+"""Video files of one camera, in each process."""
 
 
 class Camera(ABC):
@@ -126,16 +131,33 @@ class Videos(Camera):
         super().__init__(metadata, rows, key)
         self._episodes, self._timestamps = rows.episodes, rows.timestamps
         self._places, self._tolerance = metadata.videos(key), 0.5 / metadata.info.fps + _SAME_TIME
+        self._idle: dict[tuple[int, Path], Any] = {}
+        """Open videos by process, since a forked one would share their position. The latest is last."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle": {}}
+
+    @contextmanager
+    def _opened(self, file: Path, keep: bool) -> Iterator[Any]:
+        """Opening a file costs more than decoding a frame, so random access keeps it for the next batch."""
+        key = os.getpid(), file
+        with ExitStack() as closing:
+            video = closing.enter_context((self._idle.pop(key, None) if keep else None) or av.open(file))
+            yield video
+            if keep:
+                self._idle[key] = video
+                closing.pop_all()
+        for oldest in list(self._idle)[:-_MOST_OPEN]:
+            self._idle.pop(oldest).close()
 
     def _frames(self, rows: np.ndarray, scattered: bool) -> Iterator[np.ndarray]:
         places = (self._places[episode] for episode in self._episodes[rows].tolist())
         wanted = zip(places, self._timestamps[rows].tolist(), strict=True)
         colours = VideoReformatter()
-        # A file is opened once for all of its rows, since opening costs more than decoding a frame.
         for file, group in groupby(wanted, key=lambda each: each[0][0]):
             times = [start + time for (_, start), time in group]
             try:
-                with av.open(file) as video:
+                with self._opened(file, keep=scattered) as video:
                     for time, frame in zip(times, _nearest(video, times, scattered), strict=True):
                         if frame is None or abs(frame.time - time) > self._tolerance:
                             raise InputError(
@@ -149,19 +171,22 @@ class Videos(Camera):
 def _nearest(video: Any, times: list[float], scattered: bool) -> Iterator[Any]:
     """The frame nearest to each time. Seeks only to jump past the longest keyframe distance seen so far."""
     stream = video.streams.video[0]
-    if scattered or len(times) == 1:
-        stream.thread_count = 1  # More threads would decode ahead, into frames that are not needed.
-    else:
+    if not scattered and len(times) > 1:
         stream.thread_type = "AUTO"
+    elif not stream.codec_context.is_open:
+        stream.thread_count = 1  # More threads would decode ahead, into frames that are not needed.
     frames: Iterator[Any] = iter(())
     recent: list[Any] = []
     reach = 2 / float(stream.average_rate or 1)
     for time in times:
         if not (recent and recent[0].time - _SAME_TIME <= time <= recent[-1].time + reach):
-            # One tick early, as in LeRobot, since a stored time may have been rounded down.
-            video.seek(max(0, round(time / stream.time_base) - 1), stream=stream)
-            frames = video.decode(stream)
-            recent = [frame] if (frame := next(frames, None)) else []
+            # A keyframe is found directly. If that lands too late, go one tick early, as LeRobot does.
+            for tick in (int((time + _SAME_TIME) / stream.time_base), round(time / stream.time_base) - 1):
+                video.seek(max(0, tick), stream=stream)
+                frames = video.decode(stream)
+                recent = [frame] if (frame := next(frames, None)) else []
+                if recent and recent[0].time <= time + _SAME_TIME:
+                    break
             reach = max([reach, *(time - frame.time for frame in recent)])
         while recent and recent[-1].time < time - _SAME_TIME and (frame := next(frames, None)):
             recent = [recent[-1], frame]
