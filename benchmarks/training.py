@@ -18,14 +18,17 @@ import tempfile
 import time
 from pathlib import Path
 
+import av
 import psutil
 import torch
 from lerobot.datasets import LeRobotDataset
 from lerobot.scripts import lerobot_train  # noqa: F401  Imported once, for all the runs.
+from lerobot.utils.import_utils import get_safe_default_video_backend
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import vla_robust.workflows.fit.run  # noqa: F401
 from vla_robust.core.observation import ACTION, STATE
+from vla_robust.core.seeding import keyed_seed
 from vla_robust.data.source import open_dataset
 from vla_robust.envs.recording import Recording, cached_demonstrations
 from vla_robust.envs.tabletop.config import TabletopConfig
@@ -39,21 +42,31 @@ PREFETCHED = 4
 """Batches for each of LeRobot's workers."""
 
 
-def demonstrations(episodes, video):
+def looped(file):
+    while True:
+        with av.open(file) as video:
+            yield from (frame.to_ndarray(format="rgb24") for frame in video.decode(video=0))
+
+
+def demonstrations(episodes, video, footage=()):
+    """`footage` names a video for each camera, whose frames then replace the rendered ones."""
     images = cached_demonstrations(TabletopConfig(), Recording(episodes))
-    folder = images.with_name(f"{images.name}-video")
+    names = repr([str(file.absolute()) for file in footage])
+    folder = images.with_name(f"{images.name}-video" + f"-{keyed_seed(names):x}" * bool(footage))
     if video and not folder.exists():
         source = open_dataset(images)
         meta, cameras = source.meta.info, {key: key for key in source.cameras}
         features = {key: meta.features[key] for key in (STATE, ACTION)}
         features |= {key: meta.features[key] | {"dtype": "video"} for key in cameras}
+        filmed = dict(zip(cameras, map(looped, footage), strict=False))
+        for key, frames in filmed.items():
+            features[key] |= {"shape": next(frames).shape, "names": ["height", "width", "channels"]}
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             copy = LeRobotDataset.create("local/video", meta.fps, features, Path(scratch, "copy"))
             for episode in map(source.episode, range(episodes)):
                 for seen, action in zip(episode.observations(cameras), episode.actions, strict=True):
-                    copy.add_frame(
-                        {"task": seen.instruction, STATE: seen.state, ACTION: action, **seen.frames}
-                    )
+                    frames = {**seen.frames, **{key: next(filmed[key]) for key in filmed}}
+                    copy.add_frame({"task": seen.instruction, STATE: seen.state, ACTION: action, **frames})
                 copy.save_episode(parallel_encoding=False)
             copy.finalize()
             copy.root.replace(folder)
@@ -103,13 +116,19 @@ def clocks():
 
 
 def run_timed(command, steps, folder, results):
-    marks, taken = [], 0
+    """Puts the wall seconds, the CPU seconds and the peak bytes on a GPU, and ends without saving."""
+    marks, taken, peak = [], 0, 0
 
     def after_step(*_):
-        nonlocal taken
+        nonlocal taken, peak
         taken += 1
+        peak = max(peak, torch.cuda.max_memory_allocated())  # LeRobot resets it at each step.
         if taken in (WARM_UP, WARM_UP + steps):
             marks.append(clocks())
+        if len(marks) == 2:
+            results.put([*(end - start for start, end in zip(*marks, strict=True)), peak])
+            for process in (*psutil.Process().children(recursive=True), psutil.Process()):
+                process.kill()
 
     register_optimizer_step_post_hook(after_step)
     os.chdir(folder)
@@ -118,7 +137,6 @@ def run_timed(command, steps, folder, results):
             os.dup2(log.fileno(), stream)
     sys.argv = command
     runpy.run_module(command[0], run_name="__main__", alter_sys=True)
-    results.put([end - start for start, end in zip(*marks, strict=True)])
 
 
 def measure(command, steps):
@@ -137,21 +155,27 @@ def main():
     parser.add_argument("--policy")
     parser.add_argument("--data", type=Path)
     parser.add_argument("--video", action="store_true", help="store the default demonstrations as videos")
+    parser.add_argument("--footage", nargs=2, type=Path, default=(), help="videos to take their frames from")
+    parser.add_argument("--only", default="", help="part of the names of our runs, such as 'on disk'")
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     for name, default in {"batch": 32, "steps": 30, "rounds": 3, "workers": 2, "episodes": 20}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
-    data = options.data.absolute() if options.data else demonstrations(options.episodes, options.video)
+    video = options.video or bool(options.footage)
+    data = (
+        options.data.absolute() if options.data else demonstrations(options.episodes, video, options.footage)
+    )
     policy, dataset = describe_policy(options.policy), open_dataset(data)
     if dataset.frames < (WARM_UP + options.steps + PREFETCHED * options.workers) * options.batch:
         parser.error(f"An epoch of {dataset.frames} frames would end on the clock. Give more data.")
     runs = commands(policy, data, options)
+    runs = {name: runs[name] for name in runs if name == BASELINE or options.only in name}
     rounds = [{name: measure(runs[name], options.steps) for name in runs} for _ in range(options.rounds)]
 
     print(
         f"{policy.family} on {options.device}, {dataset.frames} frames as "
         f"{'videos' if dataset.meta.info.video_path else 'images'}, batch {options.batch}, "
-        f"{options.workers} workers, "
+        f"{options.workers} workers, LeRobot decodes with {get_safe_default_video_backend()}, "
         f"{torch.get_num_threads()} threads; medians and ranges of {options.rounds} rounds"
     )
     print(f"{'':28}{'samples/s':>14}{'ratio':>20}{'samples/CPU s':>16}{'ratio':>20}")

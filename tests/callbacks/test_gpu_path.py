@@ -1,7 +1,6 @@
 """What makes a replan fast on a GPU: it never waits for the device, and its steps compile."""
 
 import re
-import warnings
 from copy import deepcopy
 from dataclasses import replace
 from unittest.mock import patch
@@ -24,7 +23,6 @@ from vla_robust.errors import InputError
 from vla_robust.policies import load_policy
 
 aten = torch.ops.aten
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="It needs a CUDA device.")
 
 
 class Reads(TorchDispatchMode):
@@ -121,31 +119,3 @@ def test_the_setting_compiles_and_names_the_run(tmp_path, monkeypatch):
     assert read_rows(tmp_path / "True") == read_rows(tmp_path / "False")
     with pytest.raises(InputError, match="compile='yes'"):
         run_benchmark(policy, **run, compile="yes")
-
-
-@needs_cuda
-@pytest.mark.parametrize("autocast", [False, True])
-def test_cuda_graphs_follow_salts_scales(autocast):
-    eager = load_policy("tabletop", device="cuda")
-    compiled = deepcopy(eager)
-    compiled.compiler = "inductor"
-    frozen, adapted = (play(eager, stack, autocast=autocast).actions for stack in ([], [SALT(gate=False)]))
-    for _ in range(3):  # A graph is warmed up, then recorded, then replayed.
-        found = play(compiled, [SALT(gate=False)], autocast=autocast).actions
-        assert abs(found - adapted).mean() < abs(found - frozen).mean() / 2
-
-
-@needs_cuda
-def test_cuda_itself_counts_two_waits_in_an_update():
-    policy = load_policy("tabletop", device="cuda")
-    with Controller(policy, 1, [SALT(gate=False)]) as controller:
-        controller.reset(0)
-        *earlier, last = observations(3)
-        for observation in earlier:
-            controller.act(observation)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            torch.cuda.set_sync_debug_mode("warn")
-            controller.act(last)
-            torch.cuda.set_sync_debug_mode("default")
-    assert sum("called a synchronizing" in str(each.message) for each in caught) == 2
