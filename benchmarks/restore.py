@@ -84,9 +84,10 @@ def read_cells(output, group):
     """Column, fault and episode to its row. A column keeps the episodes that it and frozen have in full."""
     cells = {}
     for column in COLUMNS:
-        if (output / f"{group}_{column}" / "episodes.jsonl").exists() and (cells or column == "frozen"):
+        files = sorted((output / f"{group}_{column}").rglob("episodes.jsonl"))  # It may be split by task.
+        if files and (cells or column == "frozen"):
             found = defaultdict(dict)
-            for row in load_run(output / f"{group}_{column}").rows:
+            for row in (row for file in files for row in load_run(file.parent).rows):
                 found[row["fault"]][row["task"], row["episode"]] = row
             frozen = cells.get("frozen", found)
             if frozen and (whole := set.intersection(*({*found[name]} & {*frozen[name]} for name in frozen))):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from vla_robust.cameras.restoration.blank import is_blank
 from vla_robust.cameras.restoration.learning import learn_restorer
-from vla_robust.cameras.restoration.network import RestorerNetwork, as_batch
+from vla_robust.cameras.restoration.network import LONGEST_SIDE, RestorerNetwork, as_batch
 from vla_robust.cameras.restoration.restorer import shrunk
 from vla_robust.cameras.restoration.settings import RestoreSettings
 from vla_robust.control import Controller, Method, Replan, Statistic
@@ -97,10 +97,15 @@ class Restore(Method):
         return (Restorer,)
 
     def on_episode_start(self, controller: Controller) -> None:
-        assert controller.calibration
-        stored = controller.calibration[Restorer]
-        self._network = RestorerNetwork.of(_under(WEIGHTS, stored)).to(controller.policy.device)
-        self._thresholds = {name: float(each) for name, each in _under(THRESHOLD, stored).items()}
+        calibration = controller.calibration
+        assert calibration
+        # A small frame takes a CPU less time than a GPU needs to launch the kernels and answer.
+        small = all(max(shape) <= LONGEST_SIDE for shape in calibration.origin.frame_shapes.values())
+        device, stored = "cpu" if small else controller.policy.device, calibration[Restorer]
+        if (key := f"{Restorer.name} on {device}") not in calibration.built:
+            thresholds = {name: float(each) for name, each in _under(THRESHOLD, stored).items()}
+            calibration.built[key] = RestorerNetwork.of(_under(WEIGHTS, stored)).to(device), thresholds
+        self._network, self._thresholds = calibration.built[key]
 
     def on_observation(self, controller: Controller, observation: Observation) -> Observation:
         # A fault may begin or end within a policy's history, so each step is judged. The last is traced.

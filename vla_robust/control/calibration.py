@@ -47,6 +47,8 @@ class Calibration:
     """Policies that had the origin's weights, with a sample of them. Hashing takes seconds at full size."""
     recorded: list[str] | None = None
     """The digests of the episodes that it saw, if they came from a dataset. None in files that do not say."""
+    built: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """What methods have made of the tensors, such as a network, so that no episode makes it again."""
 
     def __getitem__(self, statistic: type[Statistic]) -> Mapping[str, Tensor]:
         return self.tensors[statistic.name]

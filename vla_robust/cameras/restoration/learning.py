@@ -46,7 +46,7 @@ class Shipped:
 
 
 SHIPPED = (
-    Shipped("tabletop", 64, 7.8, "#857b05e6c96d3073"),
+    Shipped("tabletop", 64, 5.4, "#bb73edc18ea2d8bf"),
     Shipped("libero_object", 256, 5.8, "#62bf393d06203321"),
 )
 """The smallest frames first."""
