@@ -40,7 +40,7 @@ from vla_robust.records.runs import Run, load_run
 FROZEN, REMEDIES, NEAR = "frozen", ("anchor", "restore"), 0.05
 SHARED = "gaussian_blur:5 fog:2 fog:5 lights_off:2 lights_off:5 camera_cover:5 sensor_noise:40"
 GRID = f"{SHARED} gaussian_blur:2 motion_blur:7 zoom_blur:10 glass_blur:6 sensor_noise:10"
-ON_LIBERO = f"{SHARED} motion_blur:10 gaussian_blur:8 zoom_blur:5 glass_blur:10"
+ON_LIBERO = "motion_blur:10 gaussian_blur:8 zoom_blur:5 glass_blur:10"
 HARSH = "gaussian_blur:5 motion_blur:7 glass_blur:6 fog:5 lights_off:5 camera_cover:5"
 DEAD = ["blackout_each", "freeze_each", "delay_each:2", "delay_each:8"]
 
@@ -63,12 +63,12 @@ SUBJECTS = {
     "tabletop": Subject(TabletopConfig(), GRID, f"{HARSH} zoom_blur:10"),
     "libero_object": Subject(
         LiberoConfig(tasks=[3, 8, 9]),
-        ON_LIBERO,
-        ON_LIBERO,
+        f"{SHARED} {ON_LIBERO}",
+        f"{ON_LIBERO} fog:5",
         remedies=("restore",),
-        recorded=13,
-        replayed=9,
-        simulated=9,
+        recorded=9,
+        replayed=6,
+        simulated=6,
     ),
     "act": Subject(TabletopConfig(tasks=["red_on_tray"]), GRID, HARSH, extra_steps=12),
     "diffusion": Subject(
