@@ -90,3 +90,12 @@ def test_tasks_go_by_their_names_lerobots_and_its_groups():
 def test_wrong_settings_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         MetaWorldConfig(**settings).describe()
+
+
+def test_it_ends_where_meta_world_refuses_to_go_on():
+    """A demonstration's extra steps would otherwise run into that error."""
+    with MetaWorldConfig(["reach-v3"], image_size=16).build() as env:
+        env.reset("reach-v3", 0, 0)
+        env._simulator.curr_path_length = 498
+        ended = [env.step(np.zeros(4), render=False) and env.ended for _ in range(2)]
+    assert ended == [False, True]

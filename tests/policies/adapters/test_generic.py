@@ -161,6 +161,13 @@ def test_the_default_horizon_is_what_a_policy_with_state_expects_and_fits_every_
     assert steps(8, "plain", "recalls plans") == steps(2, "recalls plans") == 4
 
 
+def test_doctor_accepts_a_chunk_that_is_shorter_than_the_usual_horizon(tmp_path):
+    short = tiny_toy(tmp_path, chunk_size=2, n_action_steps=2)
+    assert "fits the policy" in " ".join(
+        run_command("doctor", f"policy={short}", "env=tabletop", cwd=tmp_path).stdout.split()
+    )
+
+
 def test_a_single_step_policy_is_replayed_on_a_recording_by_default(toys, data, tmp_path):
     words = [f"policy={toys['recalls steps']}", f"data={data}", "faults=[clean,fog]", "episodes=1"]
     run_command("evaluate", *words, "output=run", cwd=tmp_path)

@@ -93,7 +93,7 @@ class MetaWorld(LeRobotEnv):
         self.probe = Probe(model, data, anatomy, named, lambda _: self._success)
 
     def _advance(self, action: np.ndarray) -> None:
-        self._truth, reward, _, _, info = self._simulator.step(action)
+        self._truth, reward, _, self.ended, info = self._simulator.step(action)
         # MuJoCo answers a diverging state by silently resetting it, which must not pass for a task failure.
         if self._simulator.data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number:
             raise RuntimeError("Meta-World's physics diverged.")

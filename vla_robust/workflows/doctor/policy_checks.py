@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from vla_robust.errors import InputError, some
@@ -59,6 +60,7 @@ class PolicyChecks:
         return Finding(OK, f"{text}; it fits the policy")
 
     def fit_environment(self) -> Finding:
+        from vla_robust.control.horizon import default_steps
         from vla_robust.evaluation.plan import make_plan
         from vla_robust.evaluation.settings import EvaluationSettings
 
@@ -69,7 +71,8 @@ class PolicyChecks:
         text = f"{spec.name}: {len(spec.tasks)} tasks, {size} px, {spec.fps} Hz"
         if self.policy is None:
             return Finding(OK, text)
-        info = run_plan.admit(self.config.policy, self.config.cameras)
+        steps = self.config.executed_steps or default_steps([self.policy], spec.executed_steps)
+        info = replace(run_plan, executed_steps=steps).admit(self.config.policy, self.config.cameras)
         names = dict(zip(self.policy.cameras, info.cameras, strict=True))
         _try_frames(self.policy, {own: spec.frame_shapes[name][:2] for own, name in names.items()})
         return Finding(OK, f"{text}; it fits the policy")
