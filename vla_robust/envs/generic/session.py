@@ -34,7 +34,8 @@ class Session:
 
     def __init__(self, vector: Any, seed: int, number: int | None) -> None:
         vector.call("_max_episode_steps")  # It builds the simulator.
-        self._vector, self._simulator = vector, next(iter(getattr(vector, "_envs", ())), None)
+        self._vector = vector
+        self._simulator: Any = next(iter(getattr(vector, "_envs", ())), None)
         self._draws: tuple = (
             random.Random(seed).getstate(),
             np.random.RandomState(seed).get_state(),
