@@ -47,7 +47,7 @@ class Shipped:
 
 SHIPPED = (
     Shipped("tabletop", 64, 5.4, "#bb73edc18ea2d8bf"),
-    Shipped("libero_object", 256, 5.8, "#62bf393d06203321"),
+    Shipped("libero_object", 256, 4.4, "#7df8a51790169124"),
 )
 """The smallest frames first."""
 
