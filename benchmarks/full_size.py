@@ -59,7 +59,9 @@ def random_policy(family, settings, data, device):
     def on_device(config, pretrained_backbone):
         config.device = device
         with torch.device(device):
-            return build(config, pretrained_backbone=False)
+            model = build(config, pretrained_backbone=False)
+        config.device = "cpu"  # As for a policy that is loaded and then moved.
+        return model
 
     with patch.object(adapter, "build", on_device):
         return new_policy(family, data, settings).bfloat16()

@@ -54,7 +54,7 @@ def run(module, arguments, device):
     if module == "pytest":
         os.environ["VLA_ROBUST_TEST_DEVICE"] = device
         sys.exit(import_module(module).main([*TESTS.split(), *arguments]))
-    if module == "throughput":  # LIBERO's meshes are a download, and the tests have stand-ins.
+    if module == "throughput":  # LIBERO would download its meshes. The tests have them from a package.
         home = tempfile.TemporaryDirectory()
         import_module("tests.libero_assets").prepare_libero(Path(home.name))
     sys.argv = [module, *arguments, "--device", device]

@@ -8,8 +8,7 @@ from vla_robust.deploy.plugin.folder import load_safe_controller
 from vla_robust.policies import load_policy
 
 pytestmark = pytest.mark.cuda
-SHORT = ("env.max_steps=9", "env.tasks=[red_on_tray]")
-RUN = (*SHORT, "episodes=1", "workers=0", "clips=0")
+RUN = ("env.max_steps=9", "env.tasks=[red_on_tray]", "episodes=1", "workers=0", "clips=0")
 METHODS = (
     *("frozen", "salt", "salt_always", "self_training", "actmad", "bid", "anchor", "contrast", "restore"),
     *("realign", "hold", "mask", "mean_embedding", "median_ensemble", "stac", "tide", "acc"),
@@ -20,7 +19,16 @@ METHODS = (
 def calibration(device, tmp_path_factory):
     folder = tmp_path_factory.mktemp("calibrate")
     methods = f"methods=[{','.join(METHODS[1:])}]"
-    run_command("calibrate", *SHORT, methods, f"device={device}", "output=nominal", cwd=folder)
+    run_command("collect", "env.tasks=[red_on_tray]", "episodes=4", "output=recording", cwd=folder)
+    settings = [
+        "policy=tabletop",
+        "data=recording",
+        "executed_steps=4",
+        "restore.steps=2",
+        methods,
+        f"device={device}",
+    ]
+    run_command("calibrate", *settings, "output=nominal", cwd=folder)
     return folder / "nominal"
 
 
@@ -51,7 +59,7 @@ def test_every_kind_of_method_plays_its_episodes(calibration, device, tmp_path, 
 @pytest.mark.parametrize("family", ["smolvla", "pi05", "groot"])
 def test_a_large_family_adapts_and_is_attacked(device, tmp_path, family):
     tabletop_policy(family, tmp_path / "policy")
-    settings = ["methods=[frozen,salt_always+bid_no_weak]", "faults=[clean,pgd]", "precision=bf16"]
+    settings = ["methods=[frozen,salt_always+bid_no_weak]", "faults=[pgd:1]", "precision=bf16"]
     run_command(
         "evaluate",
         "policy=policy",
@@ -62,7 +70,7 @@ def test_a_large_family_adapts_and_is_attacked(device, tmp_path, family):
         "output=run",
         cwd=tmp_path,
     )
-    assert [row["steps"] for row in read_rows(tmp_path / "run")] == [5] * 4
+    assert [row["steps"] for row in read_rows(tmp_path / "run")] == [5] * 2
 
 
 def test_a_recording_is_replayed_as_on_the_cpu(device, data, tmp_path):

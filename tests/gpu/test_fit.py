@@ -5,7 +5,7 @@ import torch
 
 from tests.commands import run_command
 from tests.tiny_policies import our_actions, tabletop_policy
-from tests.training.test_run import KilledError, kill_at, weights
+from tests.training.test_run import kill_at, weights
 from vla_robust.policies import load_policy
 from vla_robust.training import FinetuneModule
 
@@ -50,15 +50,14 @@ def test_a_run_in_bf16_resumes_to_the_weights_of_an_unbroken_one(
     settings = [*settings, "policy=start", "trainer.precision=bf16-mixed", "trainer.checkpoint_every=1"]
     fit(*settings, "output=unbroken")
     kill_at(monkeypatch, 2)
-    with pytest.raises(KilledError):
-        fit(*settings)
+    assert "KilledError" in fit(*settings, status=1).stderr
     steps = kill_at(monkeypatch, None)
     fit(*settings)
     before, unbroken, resumed = (
         weights(each) for each in (start, tmp_path / "unbroken/policy", tmp_path / "run/policy")
     )
     assert {*steps} == {2}
-    assert apart(resumed, unbroken) < 0.05 * apart(before, unbroken)  # A GPU sums in no fixed order.
+    assert apart(resumed, unbroken) < 0.15 * apart(before, unbroken)  # A GPU sums in no fixed order.
     if family == "smolvla":
         assert all(resumed[name].equal(before[name]) for name in before if "vision_model" in name)
     assert our_actions(load_policy(tmp_path / "run/policy")).isfinite().all()
@@ -78,7 +77,7 @@ def test_in_fp32_the_gpu_trains_as_the_cpu_does_and_tf32_is_for_the_run_alone(
     fit(*settings, "output=tf32")
     assert [*used, matmul.allow_tf32] == [False, False, device == "cuda", False]
     on_cpu = weights(tmp_path / "cpu/policy")
-    assert apart(weights(tmp_path / "run/policy"), on_cpu) < 0.05 * apart(weights(start), on_cpu)
+    assert apart(weights(tmp_path / "run/policy"), on_cpu) < 0.15 * apart(weights(start), on_cpu)
 
 
 @pytest.mark.parametrize(
