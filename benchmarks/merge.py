@@ -1,8 +1,9 @@
 """Time and memory of a DART merge at full size, on one thread: `python benchmarks/merge.py smolvla`.
 
-`smolvla` merges three whole checkpoints, and again with a plain two-SVDs-per-matrix version. `pi05` merges
-π0.5's token embedding and one tensor of each other shape. Every tensor is changed, by updates whose j-th
-singular value falls as 1/j. Each merge runs in a process of its own, which measures itself.
+`smolvla` merges three whole checkpoints, and again with a plain two-SVDs-per-matrix version. `sample` does
+that with about a sixteenth of SmolVLA's matrices. `pi05` merges π0.5's token embedding and one tensor of each
+other shape. Every tensor is changed, by updates whose j-th singular value falls as 1/j. Each merge runs in a
+process of its own, which measures itself.
 """
 
 import argparse
@@ -28,15 +29,31 @@ from vla_robust.arithmetic.checkpoints import CONFIG, PROCESSORS
 from vla_robust.arithmetic.tensor_files import Spec, TensorFiles, tensor_writer
 from vla_robust.arithmetic.tensors import squared_norm
 from vla_robust.core.weight_files import WEIGHTS
+from vla_robust.policies.checkpoint.sources import find_policy
 
 ROLES = ("base", "source", "target")
 ALPHA = 0.8
 UPDATE_SIZE = 3e-4
 """The root mean square of an update's entries. The weights' is 0.02."""
+SAMPLE = {
+    **{(768, 768): 4, (3072, 768): 1, (768, 3072): 1},
+    **{(960, 960): 2, (320, 960): 2, (2560, 960): 2, (960, 2560): 1},
+    **{(960, 720): 1, (320, 720): 2, (720, 960): 1, (2048, 720): 2, (720, 2048): 1},
+    (6160, 960): 1,
+}
+"""Matrices by shape: a layer of SmolVLA's three towers, and a sixteenth of its two token tables."""
 
 
 def real_shapes(policy: str) -> dict[str, tuple[int, ...]]:
     """From LeRobot's class with its default config. SmolVLA downloads its backbone's config for that."""
+    if policy == "pocket":
+        return {name: shape for name, (shape, _) in TensorFiles([find_policy(None) / WEIGHTS]).specs.items()}
+    if policy == "sample":
+        return {
+            f"{rows}x{columns}.{number}.weight": (rows, columns)
+            for (rows, columns), count in SAMPLE.items()
+            for number in range(count)
+        }
     from lerobot.policies import get_policy_class, make_policy_config
 
     config = make_policy_config(policy, device="cpu")
@@ -143,11 +160,11 @@ def compare(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("policy", choices=["smolvla", "pi05"])
+    parser.add_argument("policy", choices=["smolvla", "sample", "pi05"])
     parser.add_argument("--scratch", help="a folder with 20 GB free; the default is the system's")
     arguments = parser.parse_args()
     merges = {"ours": our_merge, "another alpha": another_alpha}
-    if arguments.policy == "smolvla":
+    if arguments.policy != "pi05":
         merges["plain"] = plain_merge
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
         folder, seconds = Path(scratch), {}

@@ -26,10 +26,8 @@ AXES = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--episodes", type=int, default=2000, help="for each policy, method and fault")
-    options, rng = parser.parse_args(), np.random.default_rng(0)
+def synthetic_run(folder, episodes):
+    rng = np.random.default_rng(0)
 
     def numbers():
         return rng.random(REPLANS).round(4).tolist()
@@ -52,8 +50,15 @@ def main():
         return traced
 
     clean = measured()
+    return write_run(folder, outcome, episodes=episodes, traces=traces, **AXES)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--episodes", type=int, default=2000, help="for each policy, method and fault")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        run = write_run(Path(scratch, "run"), outcome, episodes=options.episodes, traces=traces, **AXES)
+        run = synthetic_run(Path(scratch, "run"), options.episodes)
         cpu, wall = time.process_time(), time.perf_counter()
         summary = write_report([run], run)
         cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
