@@ -108,6 +108,19 @@ def test_imports_load_only_what_they_need(statement, absent):
     assert not set(absent) & set(loaded)
 
 
+def test_the_collector_runs_again_after_the_imports_and_sees_everything_at_the_exit():
+    script = """
+import atexit, gc
+from vla_robust.core.imports import heavy_imports
+atexit.register(lambda: print(gc.get_freeze_count()))
+with heavy_imports():
+    print(gc.isenabled())
+print(gc.isenabled(), gc.get_freeze_count() > 0)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.split() == ["False", "True", "True", "0"]
+
+
 @pytest.mark.parametrize(
     ("given", "change", "retrains"),
     [
