@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.commands import read_rows, run_command
+from tests.deploy.export.test_export import actions
 from tests.tiny_policies import tabletop_policy
 from vla_robust.control import Calibration, Controller
 from vla_robust.deploy.plugin.folder import load_safe_controller
@@ -94,12 +95,6 @@ def test_a_recording_is_replayed_as_on_the_cpu(device, data, tmp_path):
 def test_an_export_acts_on_the_gpu_as_the_controller_does_on_the_cpu(calibration, device, tabletop, tmp_path):
     settings = ["policy=tabletop", "env=tabletop", "methods=salt", f"calibration={calibration}"]
     run_command("export", *settings, "output=export", cwd=tmp_path)
-    seen, actions = tabletop.reset("red_on_tray", 0, 0), []
-    for controller in (
-        load_safe_controller(tmp_path / "export", device=device),
-        Controller(load_policy("tabletop"), 4),
-    ):
-        with controller:
-            controller.reset(0)
-            actions.append([controller.act(seen) for _ in range(4)])
-    np.testing.assert_allclose(*actions, atol=1e-2)
+    safe, seen = load_safe_controller(tmp_path / "export", device), tabletop.reset("red_on_tray", 0, 0)
+    with Controller(load_policy("tabletop"), 4) as controller:
+        np.testing.assert_allclose(actions(safe, seen, 4), actions(controller, seen, 4), atol=1e-2)
