@@ -69,6 +69,7 @@ def interval_charts(
     faults = list(dict.fromkeys(record["fault"] for record in records))
     lines = max((wrapped(fault, _LABEL_WIDTH).count("\n") + 1 for fault in faults), default=1)
     pitch = max(0.06 + 0.12 * lines, 0.07 + len(arms) * (0.115 if seed_key(records) else 0.075))
+    pitch = max(pitch, min(1.4 * pitch, 1.2 / max(1, len(faults))))  # A few rows have room to spread.
     caption += " Small points are training seeds." * bool(seed_key(records))
     for page, shown in pages(name, faults, max(1, int(_TALLEST / pitch))):
         own = [record for record in records if record["fault"] in shown]
