@@ -120,6 +120,30 @@ def test_a_blind_sheet_names_no_arm_until_it_is_unblinded(tmp_path):
     }
 
 
+def test_a_blind_sheet_is_not_read_with_another_folders_key(tmp_path):
+    for name in ("filled", "reweighted"):
+        plan(tmp_path / name, PLAN + "blind: true")
+        trials(tmp_path / name)
+    fill(tmp_path / "filled", first(20, "A"))
+    shutil.copy(tmp_path / "filled/sheet.csv", tmp_path / "reweighted")
+    assert "only in the folder that wrote it" in trials(tmp_path / "reweighted", "unblind=true", status=2)
+
+
+def test_trials_after_the_unblinding_are_not_called_blind(tmp_path):
+    plan(folder := tmp_path / "run", PLAN + "blind: true")
+    trials(folder)
+    for done, said in ((4, "was blind: A"), (10, "was blind for only 4 of these 10 trials")):
+        fill(folder, first(done, "A"))
+        assert said in read(folder).manifest["reading"]["notes"][-1]
+
+
+def test_a_trial_that_was_set_aside_is_not_the_next_for_ever(tmp_path):
+    folder = start(tmp_path / "run", PLAN + "sequential: true")
+    fill(folder, lambda row: None if row["trial"] == "T002" or row["trial"] > "T004" else {})
+    assert re.findall(r"# (T\d+)", trials(folder)) == ["T005"]
+    assert "# T002" in (folder / "commands.txt").read_text()
+
+
 def test_the_key_does_not_follow_from_the_plan(tmp_path):
     settings = plan(tmp_path / "run", PLAN + "blind: true")
     assert {draw_key(settings)["A"]["method"] for _ in range(40)} == {"frozen", "salt"}

@@ -13,6 +13,7 @@ from typing import Any
 from vla_robust.core.atomic import atomic_folder
 from vla_robust.core.files import read_json
 from vla_robust.errors import InputError
+from vla_robust.records.manifest import Trial
 from vla_robust.records.row import Row
 
 KEY, EXPORTS = "key.json", "exports"
@@ -25,6 +26,11 @@ def coded(settings: Mapping[str, Any]) -> dict[str, Any]:
         return dict(settings)
     codes = ascii_uppercase[: len(settings["policies"]) * len(settings["methods"])]
     return {**settings, "policies": {"policy": {}}, "methods": {code: {} for code in codes}}
+
+
+def tagged(trials: Sequence[Trial], sheet_id: str) -> list[Trial]:
+    """Two blind sheets of one plan look alike, and one read with the other's key could swap the arms."""
+    return [{**trial, "trial": f"{trial['trial']}-{sheet_id[:4]}"} for trial in trials]
 
 
 def draw_key(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from vla_robust.errors import InputError
 from vla_robust.records.row import Row
 from vla_robust.records.runs import EPISODES, FORMAT, SHEET, TRIALS, read_manifest, sheet_digest
 from vla_robust.records.store import Store
-from vla_robust.sheets.blinding import KEY, coded, decoded, draw_key, read_key
+from vla_robust.sheets.blinding import KEY, coded, decoded, draw_key, read_key, tagged
 from vla_robust.sheets.plan import arm_label, draw_trials
 from vla_robust.sheets.scores import score_sheet
 from vla_robust.sheets.sheet import EXPORT
@@ -33,7 +33,8 @@ def claim_trials(folder: Path, settings: Mapping[str, Any] | None = None) -> Ite
         new = {}
     else:
         # Not from the seed: one plan, run on two days, gives two sets of trials.
-        new = {"sheet_id": secrets.token_hex(6), "trials": draw_trials(coded(settings))}
+        sheet_id, trials = secrets.token_hex(6), draw_trials(coded(settings))
+        new = {"sheet_id": sheet_id, "trials": tagged(trials, sheet_id) if settings.get("blind") else trials}
     with claim(folder, {"kind": TRIALS, "format": FORMAT, "settings": settings, **new}):
         manifest = read_manifest(folder, (TRIALS,))
         if settings.get("blind") and not sheet_was_written(folder) and not (folder / KEY).exists():
@@ -86,12 +87,15 @@ def peek_at_sheet(folder: Path) -> tuple[list[Row], dict[str, Any]]:
         return [], {}
     if others and others[0].stat().st_mtime > sheet.stat().st_mtime:
         notes.append(f"{others[0].name} is newer than {SHEET}, and only {SHEET} is read. Save it as that.")
+    reading: dict[str, Any] = {"digest": sheet_digest(content), "notes": notes}
     if manifest["settings"].get("blind"):
         key = read_key(folder, manifest)
         rows = decoded(rows, key)
         codes = ", ".join(f"{code} was {arm_label(manifest['settings'], **arm)}" for code, arm in key.items())
-        notes.append(f"The sheet was blind: {codes}.")
-    return rows, {"digest": sheet_digest(content), "notes": notes}
+        blind = reading["blind_trials"] = manifest.get("reading", {}).get("blind_trials", len(rows))
+        only = f" for only {blind} of these {len(rows)} trials" * (blind < len(rows))
+        notes.append(f"The sheet was blind{only}: {codes}.")
+    return rows, reading
 
 
 def _other_sheets(folder: Path) -> list[Path]:

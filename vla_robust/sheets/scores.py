@@ -24,6 +24,10 @@ from vla_robust.sheets.sheet import (
 )
 
 _MOST_PROBLEMS = 10
+_OTHER_KEY = (
+    "A blind sheet can be scored only in the folder that wrote it, which has its key. If that is this one, "
+    "restore the name."
+)
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,10 @@ def score_sheet(path: Path, content: bytes, manifest: Mapping[str, Any]) -> tupl
             continue
         try:
             if name not in trials:
+                first, last = (manifest["trials"][end]["trial"] for end in (0, -1))
                 raise InputError(
-                    f"{cells['trial']!r} is not a trial of this plan, which has T001 to "
-                    f"{manifest['trials'][-1]['trial']}. Restore its name, or delete the row."
+                    f"{cells['trial']!r} is not a trial of this plan, which has {first} to {last}. "
+                    + (_OTHER_KEY if settings.get("blind") else "Restore its name, or delete the row.")
                 )
             if seen.setdefault(name, number) != number:
                 raise InputError(f"{cells['trial']} is also in row {seen[name]}. Keep the one that counts.")
@@ -189,10 +194,11 @@ def _notes(manifest: Mapping[str, Any], entries: Sequence[_Entry]) -> Iterator[s
     known = headings(manifest["settings"])
     for column in done[0].cells:
         if column not in known and any(_is_yes(entry.cells[column], otherwise=False) for entry in done):
-            yield (
-                f"The column {column!r} is not counted. To count it, list it under `events` in the plan, "
-                "write a sheet for that plan in a new folder, and put the filled one over it."
+            how = (
+                " To count it, list it under `events` in the plan, write a sheet for that plan in a new "
+                "folder, and put the filled one over it."
             )
+            yield f"The column {column!r} is not counted." + how * (not manifest["settings"].get("blind"))
     for column in done[0].events:
         marks = [entry.events[column] for entry in done]
         if blank := marks.count(None):

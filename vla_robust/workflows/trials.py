@@ -1,6 +1,6 @@
 """The `trials` command: write the sheet if there is none, and else report on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ from vla_robust.errors import InputError, check_choice
 from vla_robust.records.runs import SHEET
 from vla_robust.sheets.blinding import KEY, coded, read_key
 from vla_robust.sheets.folder import claim_trials, is_blind, peek_at_sheet, read_sheet, sheet_was_written
-from vla_robust.sheets.plan import Plan, Trial, read_plan
+from vla_robust.sheets.plan import Plan, read_plan
 from vla_robust.sheets.sheet import SEPARATORS, write_sheet
 from vla_robust.workflows.settings import TrialsConfig
 
@@ -29,9 +29,7 @@ def run_trials(config: TrialsConfig) -> None:
         rows = peek_at_sheet(folder)[0] if begun else []
         done = {row["trial"] for row in rows}
         if plan and len(done) < len(trials):
-            _write_commands(
-                plan, [each for each in trials if each["trial"] not in done], folder, manifest, begun
-            )
+            _write_commands(plan, done, folder, manifest, begun)
         from vla_robust.workflows.trial_advice import blind_advice, size_lines
 
         if not begun:
@@ -63,12 +61,15 @@ def run_trials(config: TrialsConfig) -> None:
 
 
 def _write_commands(
-    plan: Plan, trials: Sequence[Trial], folder: Path, manifest: Mapping[str, Any], begun: bool
+    plan: Plan, done: Collection[str], folder: Path, manifest: Mapping[str, Any], begun: bool
 ) -> None:
     """Once a sequential sheet has `begun`, only the next is printed, since it may be the last."""
     from vla_robust.workflows.trial_commands import blind_commands, trial_commands
 
-    file = folder / COMMANDS
+    file, every = folder / COMMANDS, manifest["trials"]
+    # Those that were passed over or set aside come last, or one of them would be the next for ever.
+    reached = max((place for place, each in enumerate(every) if each["trial"] in done), default=0)
+    trials = [each for each in (*every[reached:], *every[:reached]) if each["trial"] not in done]
     if plan.settings.get("blind"):
         commands = blind_commands(plan, trials, read_key(folder, manifest), folder)
     else:
