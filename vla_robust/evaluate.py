@@ -48,7 +48,8 @@ def _evaluate(config: EvaluateConfig) -> None:
         run = partial(evaluate_recording, config, config.methods, config.faults, config)
     wanted = Output.of(config, "evaluate", in_sweep())
     policies = as_first_labelled(policies, wanted.path)
-    kin = "" if wanted.in_sweep else "evaluate-*"  # Each job of a sweep keeps a folder of its own.
+    # Only default folders grow unasked, and each job of a sweep keeps one of its own.
+    kin = "" if wanted.in_sweep else f"evaluate-{'[0-9a-f]' * 6}*"
     ranks = find_ranks()
     check_sweep_has_one_rank()
     # The ranks exchange only a few objects, so they need no GPU to connect.

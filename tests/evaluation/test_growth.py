@@ -131,6 +131,8 @@ def test_without_an_output_the_largest_part_grows_and_another_run_goes_beside_it
     assert "Blue" not in printed and len(list((tmp_path / "outputs").iterdir())) == 1
     assert "0 are stored already" in run("faults=[clean]", "episodes=2", "seed=1")
     assert len(list((tmp_path / "outputs").iterdir())) == 2
+    run("faults=[clean]", "episodes=1", "seed=2", "output=outputs/evaluate-paper")
+    assert "0 are stored already" in run("faults=[clean]", "episodes=2", "seed=2")
 
 
 def test_a_policy_keeps_its_label_when_a_namesake_joins(tmp_path):
