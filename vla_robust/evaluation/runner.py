@@ -40,7 +40,7 @@ from vla_robust.records.labels import check_labels
 from vla_robust.records.row import Row
 from vla_robust.records.runs import FORMAT
 from vla_robust.records.store import NOT_STARTED, Store, library_versions, record_platform
-from vla_robust.records.training import describe_training
+from vla_robust.records.training import describe_training, policy_names
 from vla_robust.reporting import write_report
 
 
@@ -245,7 +245,6 @@ def _manifest(
         if early:
             described[label]["weak_policy"] = early.hash
     training = {label: describe_training(info.folder) for label, info in policies.items()}
-    names = [*policies, *(each["recipe"] for each in training.values() if each and each["recipe"])]
     return {
         "kind": "evaluate",
         "format": FORMAT,
@@ -258,7 +257,7 @@ def _manifest(
         "sources": {label: str(source or DEFAULT_POLICY) for label, source in sources.items()},
         "oracles": oracle_labels(plan.stacks),
         "labels": check_labels(
-            plan.settings.labels, names, plan.stacks, [each.label for each in plan.faults]
+            plan.settings.labels, policy_names(training), plan.stacks, [each.label for each in plan.faults]
         ),
         "training": training,
         "versions": library_versions(),

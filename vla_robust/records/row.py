@@ -94,6 +94,8 @@ class Reference(TypedDict):
     constant_error: float
     steps: list[int]
     camera_shifts: dict[str, list[float]]
+    all_black_shift: NotRequired[float]
+    """If there are several cameras."""
 
 
 class OfflineRow(RowKey):

@@ -1,6 +1,7 @@
 """How a checkpoint was trained, as far as is needed to tell the seeds of one recipe from other policies."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -36,6 +37,11 @@ def describe_training(policy: Path) -> Training | None:
     except (InputError, KeyError, TypeError):  # Another program's files, so nothing is known.
         pass
     return None
+
+
+def policy_names(training: Mapping[str, Training | None]) -> list[str]:
+    """By which `labels` can reach these policies: their own, and their recipes'."""
+    return [*training, *(each["recipe"] for each in training.values() if each and each["recipe"])]
 
 
 def _training(recipe: str | None, settings: dict[str, Any], *more: Any) -> Training:

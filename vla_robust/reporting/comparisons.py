@@ -14,7 +14,7 @@ from vla_robust.metrics.statistics import ALPHA, Paired, compare, recovered_frac
 from vla_robust.reporting.cells import SCOPES, Cell, by_seed
 from vla_robust.reporting.effort import Effort, did_less
 from vla_robust.reporting.findings import WITHHELD
-from vla_robust.reporting.results import Episode
+from vla_robust.reporting.results import Arm, Episode
 
 SHOWN = INDICATORS | {"unsafe_success": UNSAFE_SUCCESS}
 _OFTEN = 0.25
@@ -38,7 +38,8 @@ def match(baseline: Cell, candidate: Cell) -> Match:
     """Pair by task, initial state, seed, settled state and E, and under one fault by its schedule too."""
     same_steps = baseline.arm.settings["executed_steps"] == candidate.arm.settings["executed_steps"]
     pairs: list[tuple[Episode, int, int]] = []
-    for theirs, own in _seed_pairs(baseline, candidate) if same_steps else ():
+    seeds = seed_pairs(baseline.arm, baseline.seeds, candidate.arm, candidate.seeds)
+    for theirs, own in seeds if same_steps else ():
         found = [
             ((*key[:-1], own or theirs), baseline.index[partner], place)
             for key, place in candidate.index.items()
@@ -56,13 +57,15 @@ def match(baseline: Cell, candidate: Cell) -> Match:
     return Match(baseline, candidate, [pair[0] for pair in pairs], first, second)
 
 
-def _seed_pairs(baseline: Cell, candidate: Cell) -> list[tuple[str, str]]:
+def seed_pairs(
+    baseline: Arm, theirs: Sequence[str], candidate: Arm, own: Sequence[str]
+) -> list[tuple[str, str]]:
     """A seed meets itself, or the one checkpoint on the other side. Two recipes may have other seeds."""
-    if not baseline.arm.seeds or not candidate.arm.seeds:
-        return list(product(baseline.seeds, candidate.seeds))
-    shared = [seed for seed in candidate.seeds if seed in baseline.seeds]
-    rest = ([seed for seed in cell.seeds if seed not in shared] for cell in (baseline, candidate))
-    one_recipe = baseline.arm.settings["policy"] == candidate.arm.settings["policy"]
+    if not baseline.seeds or not candidate.seeds:
+        return list(product(theirs, own))
+    shared = [seed for seed in own if seed in theirs]
+    rest = ([seed for seed in seeds if seed not in shared] for seeds in (theirs, own))
+    one_recipe = baseline.settings["policy"] == candidate.settings["policy"]
     return [(seed, seed) for seed in shared] + ([] if one_recipe else list(zip(*rest, strict=False)))
 
 

@@ -50,17 +50,22 @@ def scope(summary: Mapping[str, Any]) -> Iterator[str]:
     seeds = {arm["label"]: 1 for arm in summary["arms"]}
     for cell in summary["cells"]:
         seeds[cell["arm"]] = max(seeds[cell["arm"]], len(cell["seeds"]))
+    yield from seed_scope(seeds, summary["baseline"])
+    if summary["anytime"]:
+        yield ANYTIME.format(unit="trial" if is_real(summary) else "episode")
+
+
+def seed_scope(seeds: Mapping[str, int], baseline: str) -> Iterator[str]:
+    """`seeds` has the number of checkpoints of each variant."""
     for count in sorted(set(seeds.values()) - {1}):
         arms = [arm for arm in seeds if seeds[arm] == count]
         yield f"The intervals of {listed(arms)} include the variation between {count} training seeds."
     lone = [arm for arm in seeds if seeds[arm] == 1]
-    if lone and (len(lone) == len(seeds) or lone != [summary["baseline"]]):
+    if lone and (len(lone) == len(seeds) or lone != [baseline]):
         which = "Each verdict" if len(lone) == len(seeds) else f"A verdict on {listed(lone)}"
         yield f"{which} is about that checkpoint only: another training seed may give another result."
     elif lone:
         yield f"{lone[0]} is one checkpoint."
-    if summary["anytime"]:
-        yield ANYTIME.format(unit="trial" if is_real(summary) else "episode")
 
 
 def shown_indicators(summary: Mapping[str, Any]) -> dict[str, Any]:

@@ -273,7 +273,8 @@ def _shared_settings(run: Run, other: Run) -> dict[str, Any]:
         shared = {f"Task {task!r}": goals for task, goals in scored if task in other.settings["subgoals"]}
         return {"The robot": env["name"], **shared}
     if run.offline:
-        return {"The recording": env["version"], "frames": run.settings["frames"], **env["config"]}
+        measure = {name: run.settings[name] for name in ("frames", "executed_steps")}
+        return {"The recording": env["version"], **measure, **env["config"]}
     return {
         **{f"env.{name}": env[name] for name in ("name", "version", "fps", "image_size")},
         "MuJoCo's version": run.manifest["versions"].get("mujoco"),

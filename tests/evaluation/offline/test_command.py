@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tracemalloc
@@ -14,7 +15,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from tests.commands import read_rows, run_command
 from tests.evaluation.lightning.hosts import QUIET, Host, batches
 from tests.policies.adapters.remote.servers import openpi_server
-from tests.tiny_policies import tiny_dataset
+from tests.tiny_policies import edit_json, tiny_dataset
 from vla_robust import RobustnessEval, run_benchmark, run_calibration
 from vla_robust.control import Calibration
 from vla_robust.data.samples import Samples
@@ -22,8 +23,11 @@ from vla_robust.data.source import open_dataset
 from vla_robust.errors import InputError
 from vla_robust.policies import SimplePolicy, export_policy, load_policy
 from vla_robust.policies.families import Family, all_families
+from vla_robust.records.runs import load_run
 from vla_robust.reporting import write_report
+from vla_robust.reporting.offline.summary import summarize_replays
 from vla_robust.reporting.tracking import log_report
+from vla_robust.training import BlackoutModule, Demonstrations
 
 SIZES = {"top": (32, 32), "left_wrist": (32, 32), "cam3": (32, 32)}
 
@@ -36,6 +40,14 @@ class Glancing(SimplePolicy, family="glancing"):
         return (batch["observation.state"] + 9 * top[:, None])[:, None].expand(-1, self.chunk_size, -1)
 
 
+class Redundant(SimplePolicy, family="redundant"):
+    """It acts on whether any camera shows something."""
+
+    def predict(self, batch):
+        lit = sum(each.amax(dim=(1, 2, 3)) for key, each in batch.items() if "images" in key) > 0
+        return (batch["observation.state"] + 9 * lit[:, None])[:, None].expand(-1, self.chunk_size, -1)
+
+
 def glancing(folder, sizes):
     export_policy(Glancing.create(sizes, 4, 4, 4), folder)
     return folder
@@ -43,7 +55,9 @@ def glancing(folder, sizes):
 
 @pytest.fixture(scope="module", autouse=True)
 def installed():
-    with patch.dict(all_families(), glancing=Family(__name__, "Glancing")):
+    with patch.dict(
+        all_families(), glancing=Family(__name__, "Glancing"), redundant=Family(__name__, "Redundant")
+    ):
         yield
 
 
@@ -117,6 +131,42 @@ def test_a_policy_that_ignores_its_cameras_does_not_look_robust(three_cameras, t
     )
 
 
+def test_a_policy_that_needs_no_one_camera_is_not_said_to_ignore_them(three_cameras, tmp_path):
+    folder = three_cameras[0]
+    export_policy(Redundant.create(SIZES, 4, 4, 4), tmp_path / "robust")
+    policies, given = [folder / "sees", tmp_path / "robust"], {"faults": ["blackout_top"], "frames": 1}
+    summary = run_benchmark(policies, data=folder / "data", **given, output=tmp_path / "run")
+    said = " ".join(each["text"] for each in summary["findings"])
+    assert not summary["policies"][1]["ignores_cameras"] and "robust can do without any one camera" in said
+    assert summary["gains"][0]["action_shift"]["verdict"] != "withheld" and "that checkpoint only" in said
+
+
+def test_one_short_episode_of_five_cameras_gives_no_figure_for_a_fault_that_never_shows(tmp_path):
+    sizes = SIZES | {"cam4": (32, 32), "cam5": (32, 32)}
+    keys = [f"observation.images.{name}" for name in sizes]
+    data = tiny_dataset(tmp_path / "d", cameras=keys, lengths=(6,), size=32, state_dim=4, action_dim=4)
+    summary = run_benchmark(glancing(tmp_path / "p", sizes), data=data, output=tmp_path / "run")
+    assert {cell["fault"] for cell in summary["cells"]} == {"clean", *(f"blackout_{name}" for name in sizes)}
+    assert any(note.startswith("Not measured: freeze_") for note in summary["notes"])
+
+
+def test_recipes_with_other_seeds_are_paired_and_other_executed_steps_are_not(three_cameras, tmp_path):
+    def recipe(name, seed, **settings):
+        def describe(manifest):
+            manifest["training"] = {"sees": {"recipe": name, "seed": seed, "setup": name}}
+            manifest["settings"]["policies"]["sees"]["hash"] = f"{name} {seed}"
+            manifest["settings"] |= settings
+
+        folder = shutil.copytree(three_cameras[0] / "run", tmp_path / f"{name}{seed}")
+        edit_json(folder / "manifest.json", describe)
+        return load_run(folder)
+
+    runs = [recipe("a", 0), recipe("a", 1), recipe("b", 2), recipe("b", 3)]
+    assert [entry["action_shift"]["pairs"] for entry in summarize_replays(runs)["pooled"]] == [2]
+    with pytest.raises(InputError, match="executed_steps is 4"):
+        summarize_replays([runs[0], recipe("c", 0, executed_steps=2)])
+
+
 def test_a_run_that_was_killed_and_then_grown_equals_a_fresh_one(data, pocket, tmp_path):
     small, large = (
         {"data": data, "methods": methods, "faults": faults, "episodes": episodes, "frames": 2, "batch": 2}
@@ -183,7 +233,11 @@ def test_fit_trains_without_the_episodes_that_it_compares_on(data, pocket, tmp_p
         "trainer.max_steps=3",
         "trainer.batch_size=64",
     )
-    run_command("fit", *given, "faults=[clean,fog]", "evaluation.frames=2", "output=run", cwd=tmp_path)
+    refused = run_command("fit", *given, "evaluation.labels.afterr=Ours", cwd=tmp_path, status=2)
+    assert "afterr" in refused.stderr and not trained
+    more = "faults=[clean,fog]", "evaluation.frames=2", "evaluation.labels.blackout=Ours $1 & <2>"
+    run_command("fit", *given, *more, "output=run", cwd=tmp_path)
+    assert "Ours $1 &amp; &lt;2&gt;" in (tmp_path / "run/evaluation/report.html").read_text()
     rows, episodes = read_rows(tmp_path / "run/evaluation"), open_dataset(data).rows.episodes
     compared = {row["episode"] for row in rows}
     assert {row["policy"] for row in rows} == {"before", "after"} and len(compared) == 2
@@ -209,6 +263,21 @@ def test_a_trainer_can_keep_the_checkpoint_with_the_least_shift(data, tmp_path):
     shifts = [row["action_shift"] for row in rows if row["fault"] != "clean"]
     assert logged["robustness/action_shift"] == pytest.approx(sum(shifts) / 4) and saver.best_model_score > 0
     assert host.net.training and not any("success" in key for key in logged)
+
+
+def test_a_trainer_replays_the_episodes_that_its_data_holds_out(data, pocket):
+    def replayed(held_out, **given):
+        policy, evaluation = (
+            load_policy(pocket),
+            RobustnessEval(data=data, faults=["clean"], frames=1, **given),
+        )
+        trainer = Trainer(max_steps=1, callbacks=[evaluation], enable_checkpointing=False, **QUIET)
+        trainer.fit(BlackoutModule(policy), Demonstrations(data, policy, batch_size=2, held_out=held_out))
+        return [row["episode"] for row in evaluation.rows]
+
+    assert replayed([6, 3]) == [3, 6]
+    with pytest.warns(UserWarning, match=r"held_out=\[1\]"):
+        assert replayed([3], data_episodes=[1, 3]) == [1, 3]
 
 
 def test_a_policy_behind_a_server_is_replayed(data, tmp_path):

@@ -14,6 +14,7 @@ from vla_robust.control import Calibration, Controller
 from vla_robust.core.observation import Observation
 from vla_robust.data.decoding import Camera
 from vla_robust.data.source import open_dataset
+from vla_robust.evaluation.episodes.padding import padded_size
 from vla_robust.evaluation.offline.replayer import Replayer
 from vla_robust.evaluation.offline.scale import ActionScale
 from vla_robust.faults import make_faults
@@ -97,8 +98,8 @@ def test_each_frame_is_decoded_once_and_each_question_asked_once(data, pocket, t
         pocket, None, ["frozen", "detector"], faults, data=data, episodes=2, frames=4, output=tmp_path
     )
     assert set(decoded.values()) == {1}
-    # Five faults and one other noise, at four frames of two episodes. Each episode's last batch is filled up.
-    assert set(batches) == {5} and sum(batches) <= 2 * (6 * 4 + 4)
+    # Five faults, all black and other noise, at four frames of two episodes. The last batches are filled up.
+    assert set(batches) == {padded_size(5)} and 5 * len(batches) <= 2 * (7 * 4 + 4)
 
 
 def test_a_held_arm_stops_and_is_not_taken_for_a_remedy(data, pocket, tmp_path):

@@ -32,8 +32,8 @@ class RobustnessEval(Callback):
         policy: a LeRobot policy, with its two `processors`; or the result of `load_policy`. None takes the
             one that the LightningModule holds.
         methods: compared with each other, as in `run_benchmark`.
-        data: a LeRobot dataset to replay, in the place of `env`. It then logs shifts of the actions. Name the
-            episodes that the training leaves out in `data_episodes`.
+        data: a LeRobot dataset to replay, in the place of `env`. It then logs shifts of the actions, on
+            `data_episodes`, or else on those that the Trainer's `Demonstrations` hold out.
         episodes: for each method and fault. None means 10, or with `data` as for `run_benchmark`.
         every_n_steps: in `fit`, evaluate after this many optimizer steps instead. Either way it also
             evaluates whenever a ModelCheckpoint, EarlyStopping or ReduceLROnPlateau is about to read one of
@@ -160,7 +160,10 @@ class RobustnessEval(Callback):
         with torch.inference_mode(False):
             self._policy = find_live_policy(holder, self._processors, self._cameras)
             refuse_sharding(trainer, self._policy)
-            self._rollouts.admit(self._policy)
+            if isinstance(self._rollouts, Replays):
+                self._rollouts.admit(self._policy, trainer.datamodule)  # type: ignore[attr-defined]
+            else:
+                self._rollouts.admit(self._policy)
         self._keys = self._rollouts.keys
 
     def _evaluate_in_fit(self, trainer: Trainer) -> None:

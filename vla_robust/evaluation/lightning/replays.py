@@ -1,8 +1,9 @@
 """Replays a recording through a policy in memory under a Lightning Trainer, shared among its ranks."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -15,11 +16,13 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from vla_robust.callbacks.stacks import MethodEntry, make_stacks
 from vla_robust.control.assembly import Assembly
 from vla_robust.control.calibration import find_calibration
+from vla_robust.data.source import DatasetSource
 from vla_robust.errors import check_choice
 from vla_robust.evaluation.lightning.logged import PREFIX
 from vla_robust.evaluation.lightning.rollouts import gather_rows, trainer_precision, trainer_ranks
-from vla_robust.evaluation.offline.plan import plan_replay
+from vla_robust.evaluation.offline.plan import open_recording, plan_replay
 from vla_robust.evaluation.offline.replayer import Replayer
+from vla_robust.evaluation.offline.selection import EPISODES
 from vla_robust.evaluation.settings import EvaluationSettings, RecordingSettings
 from vla_robust.faults import FaultEntry, make_faults
 from vla_robust.policies import Policy
@@ -54,10 +57,24 @@ class Replays:
         if self._faults is not None:  # For their spelling. Their cameras are the policy's.
             make_faults(self._faults)
 
-    def admit(self, policy: Policy) -> None:
-        policies = {_POLICY: describe_live_policy(policy)}
-        self._plan = plan_replay(self._recording, policies, self._stacks, self._faults, self.settings)
+    def admit(self, policy: Policy, training: Any = None) -> None:
+        """If `training` is `Demonstrations` of this recording, the default is the episodes it holds out."""
+        policies, recording = {_POLICY: describe_live_policy(policy)}, self._recording
+        dataset, source = open_recording(recording, policies.values()), getattr(training, "source", None)
+        shared = isinstance(source, DatasetSource) and Path(source.meta.root).samefile(dataset.meta.root)
+        held_out = sorted(getattr(training, "held_out", ()))
+        if shared and held_out and recording.data_episodes is None:
+            recording = replace(recording, data_episodes=held_out[: self.settings.episodes or EPISODES])
+        self._plan = plan_replay(
+            recording, policies, self._stacks, self._faults, self.settings, dataset, policy
+        )
         Replayer(self._plan, _POLICY, Assembly(policy, "stored"))
+        if shared and (trained := sorted({*self._plan.episodes} - {*held_out})):
+            warnings.warn(
+                f"RobustnessEval replays episodes that the training uses, so its errors are too good. Give "
+                f"Demonstrations held_out={trained}, or fewer.",
+                stacklevel=2,
+            )
 
     @property
     def keys(self) -> list[str]:

@@ -30,7 +30,7 @@ from vla_robust.evaluation.plan import choose_device
 from vla_robust.evaluation.preparation import calibration_header
 from vla_robust.evaluation.settings import EvaluationSettings, RecordingSettings
 from vla_robust.faults import CLEAN, Fault, FaultEntry, make_faults
-from vla_robust.policies import PolicyInfo, check_compatible
+from vla_robust.policies import Policy, PolicyInfo, check_compatible
 from vla_robust.policies.cameras import match_cameras
 
 EXECUTED_STEPS = 4
@@ -135,8 +135,12 @@ def plan_replay(
     faults: Iterable[FaultEntry] | None,
     settings: EvaluationSettings,
     dataset: DatasetSource | None = None,
+    live: Policy | None = None,
 ) -> ReplayPlan:
-    """`faults` of None are the defaults for a recording. `dataset` is the recording's, if it is open."""
+    """`faults` of None are the defaults for a recording. `dataset` is the recording's, if it is open.
+
+    `live` is the policy itself, if it is in memory and has no files to read.
+    """
     settings.check_for_recording()
     stacks = make_stacks(methods)
     every = [method for stack in stacks.values() for method in stack]
@@ -153,7 +157,7 @@ def plan_replay(
     executed_steps = settings.executed_steps or (
         given["origin"]["executed_steps"]
         if given
-        else default_steps(policies.values(), EXECUTED_STEPS, device)
+        else default_steps(policies.values() if live is None else [live], EXECUTED_STEPS, device)
     )
     for info in policies.values():
         check_executed_steps(executed_steps, info.chunk_size)

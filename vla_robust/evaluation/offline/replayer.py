@@ -51,9 +51,9 @@ class Replayer:
         self._cameras, self._calibration = plan.cameras[label], cast(Calibration | None, None)
         self._faults = {fault.label: fault for fault in plan.faults_for(label)}
         self._batch = plan.batch if "batching" in self._policy.capabilities else 1
-        entries = [
-            {"fault": "blackout", "cameras": [name], "label": f"black {name}"} for name in self._cameras
-        ]
+        # Each alone, and then all: a policy may be able to do without any one of them.
+        groups = [[name] for name in self._cameras] + [[*self._cameras]] * (len(self._cameras) > 1)
+        entries = [{"fault": "blackout", "cameras": own, "label": f"black {own}"} for own in groups]
         self._dark = make_faults(entries, rig=[*self._cameras])
 
     @property
@@ -123,15 +123,15 @@ class Replayer:
         every = sorted({*spread, *(step for take in takes.values() for step in take.measured)})
         clean = add(Fault(CLEAN), (), every)
         again = add(Fault(CLEAN), (), spread, "again") if self._policy.stochastic else None
-        names = plan.camera_names(self._label)
-        dark = {name: add(fault, (), spread) for name, fault in zip(names, self._dark, strict=True)}
+        blacked = (add(fault, (), spread) for fault in self._dark)
+        dark, all_dark = {name: next(blacked) for name in plan.camera_names(self._label)}, next(blacked, None)
         with Reel(episode, self._cameras) as reel:
             history = self._policy.history
             reel.load(
                 s for fault, own in plays for take in own for s in steps_read(fault, take.watched, history)
             )
             self._run(reel, plays, tick)
-            yardstick = Yardstick(episode, plan.scale, spread, clean, again, dark)
+            yardstick = Yardstick(episode, plan.scale, spread, clean, again, dark, all_dark)
             for (method, label), take in takes.items():
                 fault, course = self._faults[label], self._start(self._faults[label], number)
                 row = {

@@ -26,6 +26,7 @@ class Yardstick:
         spread: the steps of the clean rows.
         again: on clean frames with other noise. None for a policy that draws none.
         dark: with each camera black, by the dataset's name for it.
+        all_dark: with all of them black, if there are several.
     """
 
     episode: Episode
@@ -34,6 +35,7 @@ class Yardstick:
     clean: Take
     again: Take | None
     dark: Mapping[str, Take]
+    all_dark: Take | None
 
     def shifts(self, take: Take, steps: Iterable[int]) -> dict[int, float]:
         return {step: self.scale.distance(take.actions[step], self.clean.actions[step]) for step in steps}
@@ -45,7 +47,7 @@ class Yardstick:
     def reference(self) -> Reference:
         steps, count = self.spread, self.clean.controller.executed_steps
         recorded = (self.episode.actions[step : step + count] for step in steps)
-        return {
+        found: Reference = {
             "action_error": _mean(self.errors(self.clean, steps).values()),
             "constant_error": _mean(
                 self.scale.distance(each * 0 + self.scale.mean, each) for each in recorded
@@ -56,6 +58,9 @@ class Yardstick:
                 for name, take in self.dark.items()
             },
         }
+        if self.all_dark:
+            found["all_black_shift"] = _mean(self.shifts(self.all_dark, steps).values())
+        return found
 
     def measure(self, take: Take, shares: Mapping[int, float], onset: int | None) -> dict[str, Any]:
         """The figures of a row. `shares` has the measured steps, with the share of the episode of each."""

@@ -48,7 +48,7 @@ from vla_robust.records.labels import check_labels
 from vla_robust.records.row import OfflineRow, Row, row_key
 from vla_robust.records.runs import FORMAT, OFFLINE, load_run
 from vla_robust.records.store import Store, library_versions, record_platform
-from vla_robust.records.training import describe_training
+from vla_robust.records.training import describe_training, policy_names
 from vla_robust.reporting import write_report
 
 Work = dict[str, dict[int, list[Cell]]]
@@ -274,6 +274,7 @@ def _manifest(
         "cameras": cameras,
         "server": plan.settings.server,
     }
+    training = {label: describe_training(info.folder) for label, info in plan.policies.items()}
     shared = own_code("evaluation.offline", without=["faults"]) | versions("lerobot")
     return {
         "kind": OFFLINE,
@@ -284,9 +285,9 @@ def _manifest(
         "recording": {name: value for name, value in given.items() if value} | {"data": str(recording.data)},
         "oracles": oracle_labels(plan.stacks),
         "labels": check_labels(
-            plan.settings.labels, plan.policies, plan.stacks, [f.label for f in plan.faults]
+            plan.settings.labels, policy_names(training), plan.stacks, [f.label for f in plan.faults]
         ),
-        "training": {label: describe_training(info.folder) for label, info in plan.policies.items()},
+        "training": training,
         "versions": library_versions(),
         "renderer": NO_RENDERER,
         **server_records(plan.policies.values()),

@@ -11,6 +11,7 @@ from vla_robust.data.source import DatasetSource
 from vla_robust.errors import InputError
 from vla_robust.evaluation.settings import CalibrationSettings
 from vla_robust.faults import Fault
+from vla_robust.faults.effects import Delay, Freeze
 
 EPISODES, FRAMES = 10, 10
 """The defaults: so many episodes, and of each so many replans."""
@@ -112,6 +113,9 @@ def measured_steps(
     Each side of the onset gets at least one. A spread could miss a fault that comes and goes, so that one
     gets every replan from its onset on.
     """
+    stale = fault.effects and not fault.bias and all(isinstance(e, Freeze | Delay) for e in fault.effects)
+    if stale and len(replans) == 1:  # There is no older frame than the first.
+        return {}
     before, since = ([step for step in replans if (step >= (onset or 0)) == side] for side in (False, True))
     brief = fault.schedule and fault.schedule.course in ("temporary", "bursts")
     shares: dict[int, float] = {}

@@ -42,11 +42,13 @@ def describe_policy(
         stale = _over_time(
             (each.traces["step"], each.traces["action_shift"], each.row["steps"] or 1)
             for each in frozen.get(name, ())
+            if each.row["fault_began"]
         )
-        effect = "none" if shift < NO_EFFECT else "little" if shift <= NEAR_SPREAD * spread else "clear"
-        cameras.append(
-            {"name": name, "action_shift": shift, "effect": effect, "black": black, "frozen": stale}
-        )
+        cameras.append({"name": name, **_effect(shift, spread), "black": black, "frozen": stale})
+    alone = cameras[0]["action_shift"]
+    together = _effect(
+        float(np.mean([row["reference"].get("all_black_shift", alone) for row in rows])), spread
+    )
     return {
         "label": label,
         "episodes": len(rows),
@@ -55,8 +57,14 @@ def describe_policy(
         "constant_error": constant,
         "follows_recording": error < POOR_FIT * constant,
         "cameras": cameras,
-        "ignores_cameras": all(camera["effect"] != "clear" for camera in cameras),
+        "all_black": together,
+        "ignores_cameras": all(each["effect"] != "clear" for each in (*cameras, together)),
     }
+
+
+def _effect(shift: float, spread: float) -> dict[str, Any]:
+    effect = "none" if shift < NO_EFFECT else "little" if shift <= NEAR_SPREAD * spread else "clear"
+    return {"action_shift": shift, "effect": effect}
 
 
 def _frozen_camera(condition: Condition) -> str | None:

@@ -4,11 +4,11 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from vla_robust.reporting.findings import WITHHELD, seed_scope
 from vla_robust.reporting.offline.cameras import NO_EFFECT, PARTS
 
 HOLDS = 0.05
 """A method that holds the arm at a larger share of the replans is not ranked by its shift."""
-WITHHELD = "withheld"
 WHY_WITHHELD = "a smaller shift means nothing for a policy that ignores its cameras, or an arm that is held"
 LIMITS = (
     "The arm did not move here, so this cannot tell how often it would finish the task, or which of two "
@@ -25,7 +25,10 @@ def findings(summary: Summary) -> list[dict[str, Any]]:
         found += [{"text": text, "warning": True} for text in _warnings(policy, who)]
         texts = (*_cameras(policy, who), *_faults(summary, policy, who))
         found += [{"text": text, "warning": False} for text in texts]
-    return found + [{"text": text, "warning": False} for text in _changes(summary)]
+    if changes := [*_changes(summary)]:
+        seeds = {arm["label"]: len(arm["seeds"]) or 1 for arm in summary["arms"]}
+        changes += seed_scope(seeds, summary["baseline"])
+    return found + [{"text": text, "warning": False} for text in changes]
 
 
 def worst_cells(summary: Summary, policy: str) -> list[Mapping[str, Any]]:
@@ -52,7 +55,7 @@ def overall(summary: Summary) -> list[Mapping[str, Any]]:
 
 
 def _warnings(policy: Mapping[str, Any], who: str) -> Iterator[str]:
-    for camera in policy["cameras"]:
+    for camera in () if _needs_no_one_camera(policy) else policy["cameras"]:
         name, shift = camera["name"], camera["action_shift"]
         if camera["effect"] == "none":
             yield f"The {name} camera has no effect on {_object(who)}: black frames shift it by {shift:.2f}."
@@ -62,7 +65,9 @@ def _warnings(policy: Mapping[str, Any], who: str) -> Iterator[str]:
                 f"{shift:.2f}, and other sampling noise alone by {policy['sampling_spread']:.2f}."
             )
     if policy["ignores_cameras"]:
-        nearly = "all but " * any(camera["effect"] != "none" for camera in policy["cameras"])
+        nearly = "all but " * any(
+            each["effect"] != "none" for each in (*policy["cameras"], policy["all_black"])
+        )
         yield (
             f"{who} {nearly}ignores its cameras, so its small shifts are not robustness. It goes by the "
             "arm's state, and may not notice an object that has moved."
@@ -76,6 +81,11 @@ def _warnings(policy: Mapping[str, Any], who: str) -> Iterator[str]:
         )
 
 
+def _needs_no_one_camera(policy: Mapping[str, Any]) -> bool:
+    """Its cameras stand in for each other, as after training with blackouts."""
+    return not policy["ignores_cameras"] and all(each["effect"] != "clear" for each in policy["cameras"])
+
+
 def _object(who: str) -> str:
     return "the policy" if who == "The policy" else who
 
@@ -84,6 +94,12 @@ def _cameras(policy: Mapping[str, Any], who: str) -> Iterator[str]:
     if policy["ignores_cameras"]:
         return
     first, *rest = sorted(policy["cameras"], key=lambda camera: -camera["action_shift"])
+    if _needs_no_one_camera(policy):
+        yield (
+            f"{who} can do without any one camera: black frames from one shift the actions by at most "
+            f"{first['action_shift']:.2f}, and from all by {policy['all_black']['action_shift']:.2f}."
+        )
+        return
     peak = max(first["black"], key=lambda point: point["action_shift"])["time"]
     others = ", ".join(f"{camera['action_shift']:.2f} for {camera['name']}" for camera in rest)
     yield (

@@ -12,9 +12,12 @@ from vla_robust.metrics.sizes import compare_sizes, size_interval
 from vla_robust.metrics.statistics import verdicts
 from vla_robust.records.row import RowKey
 from vla_robust.records.runs import OFFLINE, Run, moment_file
+from vla_robust.reporting.comparisons import seed_pairs
+from vla_robust.reporting.findings import WITHHELD
+from vla_robust.reporting.formats import listed
 from vla_robust.reporting.notes import run_notes
 from vla_robust.reporting.offline.cameras import describe_policy
-from vla_robust.reporting.offline.findings import HOLDS, WITHHELD, findings, next_steps
+from vla_robust.reporting.offline.findings import HOLDS, findings, next_steps
 from vla_robust.reporting.results import Arm, Condition, Episode, Results
 from vla_robust.reporting.severities import find_sweeps
 
@@ -137,16 +140,14 @@ def _mean(rows: Iterable[Mapping[str, Any]], name: str) -> float | None:
 def _contrast(
     cells: _Cells, reference: Arm, arm: Arm, conditions: Sequence[Condition]
 ) -> dict[str, Any] | None:
-    """An episode is one pair, however many faults and training seeds are pooled.
-
-    A seed meets itself, or the one checkpoint on the other side.
-    """
+    """An episode is one pair, however many faults and training seeds are pooled."""
+    seeds = seed_pairs(reference, reference.seeds or [""], arm, arm.seeds or [""])
     pairs = [
         (condition, (*episode[:-1], episode[-1] or seed), other, row)
         for condition in conditions
         for episode, row in cells.get((arm, condition), {}).items()
-        for seed in ([episode[-1]] if arm.seeds and reference.seeds else reference.seeds or [""])
-        if (other := cells.get((reference, condition), {}).get((*episode[:-1], seed)))
+        for seed, own in seeds
+        if own == episode[-1] and (other := cells.get((reference, condition), {}).get((*episode[:-1], seed)))
     ]
     if not pairs:
         return None
@@ -207,13 +208,15 @@ def _moments(runs: Sequence[Run], cells: _Cells) -> Iterator[dict[str, Any]]:
 
 
 def _notes(runs: Sequence[Run], stored: _Cells, cells: _Cells) -> Iterator[str]:
-    late = (
-        condition.label
-        for (arm, condition), rows in stored.items()
-        if len(rows) > len(cells.get((arm, condition), ()))
-    )
-    for fault in dict.fromkeys(late):
-        yield f"{fault} begins after the end of some episodes, which are left out of its figures."
+    late = dict.fromkeys(cell[1] for cell, rows in stored.items() if len(rows) > len(cells.get(cell, ())))
+    measured = {condition for _, condition in cells}
+    if never := [each.label for each in late if each not in measured]:
+        yield (
+            f"Not measured: {listed(never)}. Every episode ends before the fault changes a frame. Set an "
+            "earlier onset, as in schedule=start, or fewer executed_steps."
+        )
+    if partly := [each.label for each in late if each in measured]:
+        yield f"Some episodes end before the fault changes a frame, and are left out of {listed(partly)}."
     yield from dict.fromkeys(note for run in runs for note in run.manifest.get("notes", ()))
 
 

@@ -1,6 +1,9 @@
-"""Checks the faults of a fit without loading torch."""
+"""Checks the faults and labels of a fit without loading torch."""
 
-from vla_robust.faults import make_faults
+from collections.abc import Sequence
+
+from vla_robust.faults import Fault, make_faults
+from vla_robust.records.labels import check_labels
 from vla_robust.workflows.fit.settings import FitConfig
 
 
@@ -11,3 +14,9 @@ def check_faults(config: FitConfig) -> None:
         make_faults(config.simulated_faults, defaults.severity, defaults.schedule, defaults.fault_cameras)
     if config.corruptions.probability:
         make_faults(config.corruptions.faults, cameras=config.corruptions.cameras)
+
+
+def check_fit_labels(config: FitConfig, faults: Sequence[Fault]) -> None:
+    """Refuse now a label that the comparison would refuse after the training."""
+    policies = ["after", str(config.name), *["before"] * (not config.scratch.family)]
+    check_labels(config.evaluation.labels, policies, ["frozen"], [fault.label for fault in faults])

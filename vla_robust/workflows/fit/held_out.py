@@ -13,6 +13,7 @@ from vla_robust.evaluation.plan import PolicySource
 from vla_robust.evaluation.runner import Evaluated
 from vla_robust.evaluation.settings import EvaluationSettings, RecordingSettings
 from vla_robust.training.plan import TrainingPlan
+from vla_robust.workflows.fit.faults import check_fit_labels
 from vla_robust.workflows.fit.settings import FitConfig
 
 SHARE, FEWEST = 0.1, 3
@@ -32,13 +33,13 @@ def with_held_out(config: FitConfig, plan: TrainingPlan) -> FitConfig:
         config = replace(config, held_out=sorted(spare[:count]))
     recording, settings = _comparison(config)
     if plan.start:
-        plan_replay(recording, {"before": plan.start}, [FROZEN], config.faults, settings)
+        faults = plan_replay(recording, {"before": plan.start}, [FROZEN], config.faults, settings).faults
     else:
         settings.check_for_recording()
-        patched = any(
-            each.blank_patches for each in recording_faults(config.faults, [plan.cameras], settings)
-        )
+        faults = recording_faults(config.faults, [plan.cameras], settings)
+        patched = any(each.blank_patches for each in faults)
         choose_episodes(plan.dataset, settings.episodes, recording.data_episodes, patched)
+    check_fit_labels(config, faults)
     if config.held_out:
         print(
             f"Episodes {config.held_out} are held out of the training, for the comparison at its end. "

@@ -30,14 +30,13 @@ from vla_robust.policies.cameras import match_rig
 from vla_robust.policies.checkpoint.identity import training_settings
 from vla_robust.policies.checkpoint.sources import DEFAULT_POLICY
 from vla_robust.policies.families import family_class
-from vla_robust.records.labels import check_labels
 from vla_robust.reporting.tracking import log_report
 from vla_robust.training.capacity import Capacity
 from vla_robust.training.hardware import check_ranks, choose_accelerator, choose_precision
 from vla_robust.training.plan import TrainingPlan, check_settings, check_training, training_faults
 from vla_robust.training.run import EXPORT, train
 from vla_robust.training.settings import AUTO, FREE_TO_CHANGE
-from vla_robust.workflows.fit.faults import check_faults
+from vla_robust.workflows.fit.faults import check_faults, check_fit_labels
 from vla_robust.workflows.fit.held_out import compare_on_held_out, with_held_out
 from vla_robust.workflows.fit.settings import FitConfig
 from vla_robust.workflows.output import PLUMBING, Output
@@ -209,8 +208,7 @@ def _checked_run_plan(config: FitConfig, plan: TrainingPlan | None) -> RunPlan:
         check_robot(plan.start, run_plan.spec, config.cameras)
     elif plan:
         _check_dataset(plan, run_plan.spec, config.cameras)
-    names = ["after", str(config.name), *_before(config)]
-    check_labels(config.evaluation.labels, names, [FROZEN], [fault.label for fault in run_plan.faults])
+    check_fit_labels(config, run_plan.faults)
     if config.evaluation.reference not in (None, "after", *_before(config)):
         run_plan.admit(config.evaluation.reference, config.cameras)
     for source in _before(config).values():
