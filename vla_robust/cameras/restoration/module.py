@@ -178,8 +178,8 @@ class _Progress(Callback):
 @contextmanager
 def _on_its_own() -> Iterator[None]:
     """A calibration may be made within another Trainer's validation, whose rank a new Trainer would reset."""
-    log, rank = logging.getLogger("lightning.pytorch"), rank_zero_only.rank
-    level = log.level
+    log = logging.getLogger("lightning.pytorch")
+    level, rank = log.level, vars(rank_zero_only)["rank"]
     log.setLevel(logging.WARNING)
     try:
         with warnings.catch_warnings(), torch.enable_grad():
@@ -187,4 +187,4 @@ def _on_its_own() -> Iterator[None]:
             yield
     finally:
         log.setLevel(level)
-        rank_zero_only.rank = rank
+        vars(rank_zero_only)["rank"] = rank

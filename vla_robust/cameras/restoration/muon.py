@@ -36,13 +36,12 @@ class Muon(torch.optim.Adam):
         return loss
 
     def _move(self, weights: list[Tensor], lr: float) -> None:
+        ahead = []
         for weight in weights:
-            if not self.state[weight]:
-                self.state[weight]["momentum"] = torch.zeros_like(weight)
-        ahead = [
-            each.grad.lerp(self.state[each]["momentum"].lerp_(each.grad, 1 - MOMENTUM), MOMENTUM)
-            for each in weights
-        ]
+            assert weight.grad is not None
+            if not (state := self.state[weight]):
+                state["momentum"] = torch.zeros_like(weight)
+            ahead.append(weight.grad.lerp(state["momentum"].lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM))
         directions = orthogonalised(torch.stack(ahead).flatten(2))
         rate = (
             lr * 0.2 * max(directions.shape[1:]) ** 0.5
