@@ -174,6 +174,8 @@ def test_a_batch_script_that_calls_no_srun_trains_alone(given, tmp_path, monkeyp
     [
         *((family, ["recipe=blackout"]) for family in BUILDERS if family != "pocket"),
         ("smolvla", ["recipe=blackout", "lora.rank=2", "trainer.precision=bf16-mixed"]),
+        ("smolvla", ["recipe=blackout", "trainer.gradient_checkpointing=true"]),
+        ("pi05", ["recipe=blackout", "trainer.gradient_checkpointing=true"]),
         ("smolvla", ["recipe=delayed", "delayed.freshness=true"]),
         ("smolvla", ["recipe=patch_defence", "patch.iterations=1"]),
     ],
