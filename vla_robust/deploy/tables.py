@@ -22,6 +22,8 @@ def print_export(result: Exported) -> None:
     _print_robot(result.export)
     for setting in result.dropped:
         print(f"It drops the checkpoint's {setting}")
+    for name in result.unsteady:
+        print(f"It will not notice if the {name} camera moves: its recorded view is blank or keeps changing.")
     if result.spared:
         print(f"It did not learn from the episodes {result.spared}, which are left for `dry_run`.")
     print(f"It took a step as LeRobot's rollout would.\nExport: {result.folder}")

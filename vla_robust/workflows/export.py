@@ -109,9 +109,9 @@ def make_export(config: ExportConfig, output: Path) -> Exported:
         del policy, weak_policy, calibration  # The rehearsal loads its own, and two may not fit in memory.
         rehearse(draft, _starts(recording, learned) if recording else [_made_up(robot)], device)
     dropped = dropped_settings(info.folder, steps, methods)
-    return Exported(
-        output, read_export(output), spared, dropped, rollout_command(output, device=config.device)
-    )
+    unsteady = [name for name in fixed if recording and name not in references]
+    command = rollout_command(output, device=config.device)
+    return Exported(output, read_export(output), spared, dropped, unsteady, command)
 
 
 def _open_recording(info: PolicyInfo, config: ExportConfig) -> Recording:

@@ -24,7 +24,7 @@ class Export:
     hold: the cameras without which the arm stops.
     learned_from: the digests of the recorded episodes that gave the limits and the cameras' profiles.
     parts: the digest of each file. Format 1 has neither these nor `learned_from`, and gives None.
-    max_camera_move: how far a fixed camera may be out of place. None never stops the arm for that.
+    max_camera_move: how far a fixed camera may be out of place without `realign`. None allows any move.
     """
 
     robot: Robot
@@ -61,6 +61,7 @@ class Exported:
     """Attributes:
     spared: the recording's episodes that were left to the dry run.
     dropped: the checkpoint's own settings that the export does not follow, each with what it does instead.
+    unsteady: the fixed cameras whose view the recording does not show steadily, so that no move is noticed.
     command: the words of the LeRobot command that runs it.
     """
 
@@ -68,6 +69,7 @@ class Exported:
     export: Export
     spared: list[int]
     dropped: list[str]
+    unsteady: list[str]
     command: list[str]
 
 

@@ -148,19 +148,19 @@ class SafeController:
         guard = self._guard
         if afresh:
             self._watch = self._new_watch()
-            guard.placements, guard.misplaced = self._new_placements(), None
             self._holds = Holds(self.robot.fps, self.controller.policy.history, not self.robot.simulated)
             self._readings: ReadingCheck | None = None
             self.has_moved = self._late = False
             self._outage: str | None = None
         if afresh or self.robot.simulated:
-            guard.sent = None
+            guard.sent, guard.placements, guard.misplaced = None, self._new_placements(), None
         guard.blocked = guard.stopped = self.holding = self.failure = None
         self._watch.interrupt()
         self.steps, self._after_break = 0, True
         self._instruction: str | None = None
         try:
             self.controller.reset(*key)
+            guard.placements.start_episode()
         except Exception as error:
             if not self.has_moved:
                 raise
@@ -272,7 +272,7 @@ class SafeController:
         controller.sent = guard.sent
         replans, action = controller.replans_next, controller.act(observation)
         if replans:
-            self._watch.recognise(guard.placements.realigned())
+            self._watch.recognise(guard.placements.realigned)
         self.steps, self._instruction = self.steps + 1, observation.instruction
         self.holding = guard.stopped or ("a method holds it" if controller.holding else None)
         if guard.wanted is not None:
