@@ -9,10 +9,10 @@ import pytest
 from lerobot.datasets import LeRobotDataset
 from PIL import Image
 
-from tests.cameras.alignment.scenes import SIZE, frame, shifted
+from tests.cameras.alignment.scenes import SIZE, frame, reference, shifted
 from tests.commands import run_command
 from vla_robust import run_align
-from vla_robust.workflows.align import live
+from vla_robust.workflows.align import episodes, live, run
 
 STEPS = 4
 
@@ -68,6 +68,34 @@ def test_a_picture_gives_the_way_back_and_the_exit_status(data, tmp_path, image,
     assert Image.open(tmp_path / "out/overlay.png").width > 1000
 
 
+@pytest.mark.parametrize("saved", ["RGBA", "P"])
+def test_a_png_of_another_size_and_kind_is_read(data, tmp_path, saved):
+    image = Image.fromarray(frame(9, 0, shifted(30), (301, 401)))
+    image.convert(saved, dither=Image.Dither.NONE).save(tmp_path / "now.png")
+    result = run_align(data, picture=str(tmp_path / "now.png"), cameras=["top"], output=tmp_path / "out")
+    assert result.findings[0].directions == ["turn it right"]
+
+
+def test_a_grey_picture_of_16_bits_keeps_its_levels(tmp_path):
+    grey = frame(9, 0)[..., 1]
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "now.png")
+    assert (run._read_picture(tmp_path / "now.png") == grey[..., None]).all()
+
+
+def test_a_drift_in_steps_under_the_tolerance_adds_up(tmp_path):
+    drifting = dataset(tmp_path / "data", [0, 10, 20, 30], ["top"])
+    (found,) = run_align(drifting, tolerance=0.05, output=tmp_path / "out").findings
+    assert found.episodes == [2] and found.pixels == pytest.approx(10, abs=1)
+
+
+def test_an_episode_in_which_the_camera_is_knocked_far_away_is_not_in_place():
+    def finding(scenes):
+        frames = np.stack([frame(9, step, scene=scene) for step, scene in enumerate(scenes)])
+        return episodes._sighting("top", reference(), frames, frames[0].shape, 0.01).finding
+
+    assert "does not match" in finding([0, 0, 1, 1, 1]).message and finding([0, 0, 0, 0, 1]).in_place
+
+
 def test_a_second_dataset_is_reported_by_runs_of_episodes(data, bumped, tmp_path):
     result = run_align(data, other=bumped, other_cameras={"top": "above"}, output=tmp_path)
     found = [(each.camera, each.episodes, each.in_place) for each in result.findings]
@@ -117,7 +145,8 @@ def video(tmp_path, monkeypatch):
 
 def test_a_live_camera_is_watched_until_it_is_back(data, tmp_path, video):
     cameras = "live={top: {type: opencv, index_or_path: cam.avi, fps: 10, warmup_s: 0}, wrist: 7}"
-    assert "overlay.html" in align(data, tmp_path, cameras, status=0).stdout
+    said = align(data, tmp_path, cameras, status=0).stdout
+    assert "overlay.html" in said and "side camera is not in `live`" in said
     pixels = [round(look.findings[0].pixels) for look in video]
     assert [*dict.fromkeys(pixels)] == [20, 10, 0] and "overlay.png" in (
         tmp_path / "out/overlay.html"
@@ -134,12 +163,13 @@ def test_one_look_at_a_live_camera_can_gate_a_script(data, tmp_path, video):
     [
         ("picture=square.png", "Say which this is: cameras=top"),
         ("picture=square.png cameras=top", "is 50 × 50, and the recording's are 160 × 120"),
-        ("picture=missing.png", "Cannot read picture=missing.png"),
+        ("picture=missing.png", "no picture missing.png"),
         ("picture=square.png live=0", "one thing at a time"),
         ("cameras=wrist", "keeps changing"),
         ("cameras=tpo", "Did you mean 'top'"),
         ("live=missing.avi cameras=top", "Cannot read the top camera"),
         ("live={top:{type:webcam}}", "LeRobot cannot read"),
+        ("live={top:cam.avi} cameras=[top,side]", "names the side camera, and `live` does not"),
         ("seconds=3", "a setting of `live`"),
     ],
 )

@@ -6,12 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from vla_robust.cameras.alignment import Reference, Tracker
-from vla_robust.cameras.alignment.grouping import assign
+from vla_robust.cameras.alignment.grouping import assign, is_steady
 from vla_robust.cameras.alignment.warps import distance, resized_to
 from vla_robust.core.progress import ProgressBar
 from vla_robust.data.source import DatasetSource
 from vla_robust.data.views import sample_episode
 from vla_robust.workflows.align.findings import Sighting
+
+_LOST_FRAMES = 3
+"""Of the eight that are read of an episode. Fewer at its end may be a hand that resets the scene."""
 
 
 def compare(
@@ -40,24 +43,29 @@ def changes(
 
     `reference` is the whole dataset's. It has read only some of the episodes, and all are checked here.
     """
-    shape, found, numbers = dataset.frame_shape(key), [], list(dataset.episodes)
-    usual = _sighting(name, reference, reference.views[0].frame[None], shape, tolerance)
-    stays = [_about(usual, numbers, _span(numbers), f"The {name} camera stays in place.")]
-    if len(reference.views) == 1:
-        runs = compare(name, reference, dataset, key, shape, tolerance)
-        if all(run.finding.in_place for run in runs):
-            return stays
-        found = [run for run in runs if not run.finding.in_place]
-    moves = []
-    before, groups = None, assign(frames for _, frames in _episodes(name, dataset, key))
-    for number, group in zip(numbers, groups, strict=True):
-        if before and group is not before and (earlier := Reference.learn(before.episodes)):
-            seen = _sighting(name, earlier, sample_episode(dataset, key, number), shape, tolerance)
-            if not seen.finding.in_place:
-                moves.append(_about(seen, [number], f"At episode {number}"))
-        before = group
+    shape, numbers = dataset.frame_shape(key), list(dataset.episodes)
     # A bump within an episode, which is put right before the next, changes no episode's view.
-    return moves or found or stays
+    runs = compare(name, reference, dataset, key, shape, tolerance)
+    strays = [run for run in runs if not run.finding.in_place]
+    moves = [*_moves(name, dataset, key, tolerance)] if strays or len(reference.views) > 1 else []
+    return moves or strays or [_about(runs[0], numbers, _span(numbers), f"The {name} camera stays in place.")]
+
+
+def _moves(name: str, dataset: DatasetSource, key: str, tolerance: float) -> Iterator[Sighting]:
+    """Each is measured from where the last one ended, so that a drift in small steps adds up."""
+    shape, groups = dataset.frame_shape(key), assign(frames for _, frames in _episodes(name, dataset, key))
+    home = before = None
+    for number, group in zip(dataset.episodes, groups, strict=True):
+        is_new, before = group not in (before, home), group
+        if not is_new:
+            continue
+        if home and (earlier := Reference.learn(home.episodes)):
+            seen = _sighting(name, earlier, sample_episode(dataset, key, number), shape, tolerance)
+            if seen.finding.in_place:
+                continue
+            yield _about(seen, [number], f"At episode {number}")
+        if is_steady(group.episodes[0]):
+            home = group
 
 
 def _episodes(name: str, dataset: DatasetSource, key: str) -> Iterator[tuple[int, np.ndarray]]:
@@ -70,11 +78,14 @@ def _episodes(name: str, dataset: DatasetSource, key: str) -> Iterator[tuple[int
 def _sighting(
     name: str, reference: Reference, frames: np.ndarray, shape: tuple[int, ...], tolerance: float
 ) -> Sighting:
-    """The episode's largest move. If it has none, a frame that cannot be placed counts only if none can."""
-    tracker, sightings = Tracker(reference), []
+    """The episode's largest move. Frames that cannot be placed count if all are so, or if it ends lost."""
+    tracker, sightings, lost = Tracker(reference), [], 0
     for frame in frames:
         tracker.update(resized_to(frame, reference.views[0].frame.shape))
         sightings.append(Sighting.of(name, tracker, frame, shape, tolerance))
+        lost = lost + 1 if tracker.placement.lost else 0
+    if lost >= _LOST_FRAMES:
+        return sightings[-lost]
     return max(sightings, key=lambda each: -1 if each.finding.pixels is None else each.finding.pixels)
 
 

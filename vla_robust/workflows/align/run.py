@@ -1,7 +1,6 @@
 """`vla_robust.run_align`."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,15 +43,16 @@ def align(config: AlignConfig, output: Path) -> Alignment:
     picture = None if config.picture is None else _read_picture(config.picture)
     dataset = open_dataset(config.data, config.data_keys)
     dataset.fetch()
-    cameras, tolerance = _cameras(config, dataset), config.tolerance
+    rig = {short_name(key): key for key in dataset.cameras}
+    cameras, tolerance = _cameras(config, rig), config.tolerance
     shapes = {name: dataset.frame_shape(key) for name, key in cameras.items()}
     if config.live is not None:
         configs = {
-            name: live.camera_config(name, each, shapes[name])
-            for name, each in _sources(config, cameras).items()
+            name: live.camera_config(name, _source(config.live, name, rig), shapes[name]) for name in cameras
         }
         with live.connected(configs) as opened:
-            trackers = {name: Tracker(each) for name, each in _references(dataset, cameras, True).items()}
+            references = _references(dataset, cameras, True)
+            trackers = {name: Tracker(each) for name, each in references.items()}
             return live.watch(opened, trackers, shapes, tolerance, config.seconds, output)
     if picture is not None:
         (name,) = cameras
@@ -75,14 +75,16 @@ def align(config: AlignConfig, output: Path) -> Alignment:
     return write_findings(sightings, output)
 
 
-def _cameras(config: AlignConfig, dataset: DatasetSource) -> dict[str, str]:
+def _cameras(config: AlignConfig, rig: Mapping[str, str]) -> dict[str, str]:
     """The name and the key of each camera to check."""
-    rig = {short_name(key): key for key in dataset.cameras}
-    fixed = fixed_cameras(rig)
-    names = fixed if config.cameras is None else select_cameras(config.cameras, rig)
+    names = fixed_cameras(rig) if config.cameras is None else select_cameras(config.cameras, rig)
     if _by_camera(config.live):
         # A whole --robot.cameras may be pasted, with its wrist cameras.
         given = select_cameras(config.live, rig, setting="camera in live:")
+        for name in (name for name in names if name not in given):
+            if config.cameras is not None:
+                raise InputError(f"`cameras` names the {name} camera, and `live` does not. Add it to `live`.")
+            print(f"The {name} camera is not in `live`, so it is not checked.")
         names = [name for name in names if name in given]
     elif len(names) > 1 and (config.live is not None or config.picture is not None):
         raise InputError(
@@ -90,8 +92,8 @@ def _cameras(config: AlignConfig, dataset: DatasetSource) -> dict[str, str]:
         )
     if not names:
         raise InputError(
-            f"There is no fixed camera to check, and a wrist camera has no place of its own. {dataset} has: "
-            f"{', '.join(rig) or 'no camera'}."
+            "There is no fixed camera to check, and a wrist camera has no place of its own. "
+            f"{config.data} has: {', '.join(rig) or 'no camera'}."
         )
     return {name: rig[name] for name in names}
 
@@ -100,15 +102,11 @@ def _by_camera(given: Any) -> bool:
     return isinstance(given, Mapping) and not {"type", "index_or_path"} & given.keys()
 
 
-def _sources(config: AlignConfig, cameras: Mapping[str, str]) -> dict[str, Any]:
-    if not _by_camera(config.live):
-        return dict.fromkeys(cameras, config.live)
-    sources = {}
-    for word, source in config.live.items():
-        with suppress(InputError):  # One that is not to be checked.
-            meant = select_cameras([word], cameras)
-            sources |= dict.fromkeys(meant, source)
-    return sources
+def _source(given: Any, name: str, rig: Mapping[str, str]) -> Any:
+    """What `live` gives for this camera."""
+    if not _by_camera(given):
+        return given
+    return next(source for word, source in given.items() if name in select_cameras([word], rig))
 
 
 def _references(dataset: DatasetSource, cameras: Mapping[str, str], needed: bool) -> dict[str, Reference]:
@@ -127,7 +125,10 @@ def _references(dataset: DatasetSource, cameras: Mapping[str, str], needed: bool
 def _read_picture(file: str) -> np.ndarray:
     try:
         with Image.open(Path(file).expanduser()) as image:
-            return np.array(ImageOps.exif_transpose(image).convert("RGB"))
+            upright = ImageOps.exif_transpose(image)
+            if upright.mode == "I;16":  # Pillow would clip it to white.
+                upright = Image.fromarray((np.array(upright) >> 8).astype(np.uint8))
+            return np.array(upright.convert("RGB"))
     except OSError as error:
         raise InputError(
             f"Cannot read picture={file} ({first_line(error)}). Give a PNG or JPEG file."
