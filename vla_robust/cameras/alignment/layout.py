@@ -85,12 +85,9 @@ class Layout:
         )
         scores, extent = [], on_table(background, table)
         for number, things in found[:: max(1, len(found) // 20)]:
-            kept = (each[owners != number] for each in (colours, flat, features, spreads))
-            scores.append(
-                _Mixture(cls(table, extent, *kept, np.zeros(1)), things, background.shape).explain(
-                    _USUAL[None]
-                )[0]
-            )
+            kept = owners != number
+            rest = cls(table, extent, colours[kept], flat[kept], features[kept], spreads[kept], np.zeros(1))
+            scores.append(_Mixture(rest, things, background.shape).explain(_USUAL[None])[0])
         return cls(table, extent, colours, flat, features, spreads, np.median(scores, keepdims=True).ravel())
 
     def estimate(self, frame: np.ndarray) -> np.ndarray | None:
@@ -175,7 +172,7 @@ class _Mixture:
         odds = np.exp(logs + areas[:, 0, self.thing])
         totals = 1 + odds @ self.member.T
         shares = odds / totals[:, self.thing]
-        groups = (self.member[:, None] & (self.flat == np.arange(2)[:, None])).reshape(-1, len(self.flat))
+        groups = np.concatenate(self.member[:, None] & (self.flat == np.arange(2)[:, None]))
         precisions = np.zeros((len(self.flat), 7, 7))
         precisions[:, :2, :2], precisions[:, range(2, 7), range(2, 7)] = places, shapes
         weighted = groups * shares[:, None]

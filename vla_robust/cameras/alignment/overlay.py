@@ -45,7 +45,7 @@ def panels(pictures: Mapping[str, np.ndarray]) -> np.ndarray:
 def headed(heading: str, colour: str, row: np.ndarray) -> np.ndarray:
     banner = Image.new("RGB", (row.shape[1], 36), colour)
     ImageDraw.Draw(banner).text((6, 7), heading, fill="white", font_size=18)
-    return np.vstack([banner, row])
+    return np.vstack([np.asarray(banner), row])
 
 
 def save_picture(rows: Sequence[np.ndarray], file: Path) -> Path:

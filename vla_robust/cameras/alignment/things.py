@@ -73,7 +73,10 @@ def find_things(frame: np.ndarray, table: np.ndarray) -> Things | None:
     rows = [(colour, *_measured(image - table, core, pure)) for colour, core in small[:_MOST_THINGS]]
     beyond = carry(np.linalg.inv(to_pixels(pure.shape)), np.concatenate([np.zeros((0, 2)), *large]))
     bare = cv2.erode(plain, np.ones((7, 7))) > 0
-    return Things(*map(np.array, zip(*rows, strict=True)), beyond, bare) if rows else None
+    if not rows:
+        return None
+    colours, outlines, feet, widths, whole = map(np.array, zip(*rows, strict=True))
+    return Things(colours, outlines, feet, widths, whole, beyond, bare)
 
 
 def _is_surroundings(core: np.ndarray) -> bool:

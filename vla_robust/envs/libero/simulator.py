@@ -162,7 +162,7 @@ class Simulator(OffScreenRenderEnv):
         self._context.gl_ctx.make_current()
         del self.env._destroy_sim
         for name in ("_context", "_arm", "model", "data"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         super().close()
 
     def _rewind(self) -> None:
