@@ -13,8 +13,17 @@ _MOST_FRAMES = 64
 
 
 def median(frames: np.ndarray) -> np.ndarray:
-    """One of the values at each pixel, and never a blend of two."""
-    return np.sort(frames, axis=0, kind="stable")[len(frames) // 2].copy()
+    """One of the values at each pixel, and never a blend of two.
+
+    The frames are uint8, so it is found bit by bit, which is many times faster than a sort for each pixel.
+    """
+    middle = np.zeros(frames.shape[1:], np.uint8)
+    for bit in range(7, -1, -1):
+        trial, below = middle | 1 << bit, np.zeros(middle.shape, np.min_scalar_type(len(frames)))
+        for frame in frames:
+            below += (frame < trial).view(np.uint8)
+        middle |= (below <= len(frames) // 2).view(np.uint8) * np.uint8(1 << bit)
+    return middle
 
 
 class View(Texture):
