@@ -12,7 +12,8 @@ from torch import Tensor
 
 from vla_robust.arithmetic.settings import Rule
 from vla_robust.arithmetic.subspaces import (
-    eigenpairs,
+    NEIGHBOURS,
+    Spectrum,
     exact_overlap,
     randomised_overlap,
     randomised_svd,
@@ -91,9 +92,12 @@ def _wide_overlap(
     if target_power < LEADING_SHARE * (target_power + EPSILON):  # No count of directions is enough.
         return len(target), source_power
     if sketch is None:
-        powers, directions = eigenpairs(target @ target.T)
+        spectrum = Spectrum(target @ target.T)
+        powers = spectrum.values
         target_power = powers.sum()  # The round-off of the largest values then cancels in their share.
-        sharpen(target, powers, directions, around=_leading(powers, target_power))
+        around = _leading(powers, target_power)
+        directions = spectrum.vectors(around + NEIGHBOURS + 1)
+        sharpen(target, powers, directions, around)
     else:
         directions, powers, _ = randomised_svd(target, sketch)
     rank = _leading(powers, target_power)
