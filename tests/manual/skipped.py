@@ -34,6 +34,7 @@ NOT_RUN = {
     r"benchmarks/evaluation\.py": "See test_lerobot_eval_takes_the_same_actions_in_the_benchmark.",
     r"benchmarks\.throughput": "See test_the_throughput_benchmark_has_a_row_for_each_layout.",
     r"benchmarks/lerobot_\w+\.py": "See test_a_policy_from_lerobot_train_opens_in_lerobot_and_trains_on.",
+    r"benchmarks\.interfaces": "See test_the_interfaces_benchmark_has_a_row_for_each_call_on_a_recording.",
     r"benchmarks/memory\.py": "See test_the_memory_benchmark_sees_the_rows_and_the_worker.",
     r"benchmarks/merge\.py": "See test_the_merge_benchmark_agrees_with_the_plain_rule.",
     r"benchmarks\.policy_types": "See test_a_type_acts_as_in_lerobot_and_as_the_table_says.",
