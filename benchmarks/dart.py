@@ -121,7 +121,7 @@ def roll_out(
         seen = [observation for *_, observation in running]
         frames = {role: torch.tensor(np.stack([each.frames[role] for each in seen])) for role in ROLES}
         for frame, (_, episode, *_) in zip(frames[SCENE].numpy(), running, strict=True) if view else ():
-            frame[:] = trackers[episode].update(frame.copy()).undo(frame)
+            frame[:] = trackers[episode].update(frame).undo(frame)
         encoding = policy.encode(
             {role: frame.permute(0, 3, 1, 2) / 255 for role, frame in frames.items()},
             torch.tensor(np.stack([each.state for each in seen])),

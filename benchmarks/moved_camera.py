@@ -31,18 +31,17 @@ NAMES = {
     "dart+realign": "DART on `realign`",
     "several": "Several views, zero-shot",
     "several+dart": "Several views, DART",
-    "several+realign": "Several views, `realign`",
 }
 BUMPS = ("clean", "turn:10", "turn:10@replan:2", "bump:10", "bump:10@replan:2", "bump:10@start")
 ON_BUMPS = {"episodes": 100, "batch": 16, "clips": 0}
 LIBERO_FAULTS, LIBERO_EPISODES = ("view_small", "view_medium", "bump@start"), 9
-TRAINING = {"max_steps": 1500, "batch_size": 64, "precision": "bf16-mixed"}
 
 
-def tuned(folder: Path, recipe: str, orbit: int = 0, **settings: object) -> Path:
+def tuned(folder: Path, recipe: str, steps: int, more: dict | None = None, **demonstrations: int) -> Path:
     if not (folder / "policy").exists():
-        settings |= {"demonstrations": {"episodes": 200, "orbit": orbit}, "optimizer": {"lr": 1e-3}}
-        run_fit(recipe, output=folder, evaluate=False, trainer=TRAINING, **settings)
+        trainer = {"max_steps": steps, "batch_size": 64, "precision": "bf16-mixed"}
+        settings = {"trainer": trainer, "demonstrations": demonstrations, "optimizer": {"lr": 1e-3}}
+        run_fit(recipe, output=folder, evaluate=False, **settings, **more or {})
     return folder / "policy"
 
 
@@ -63,7 +62,11 @@ def recorded_view(root: Path) -> Reference:
 
 def policy(root: Path, method: str, task: str, shift: str) -> Path:
     parts = method.split("+")
-    base = tuned(root / "several_views", "finetune", orbit=30) if "several" in parts else find_policy(None)
+    base = (
+        tuned(root / "several_views", "finetune", 1500, episodes=200, orbit=30)
+        if "several" in parts
+        else find_policy(None)
+    )
     if "dart" not in parts:
         return base
     folder, stem = root / task / shift / method, "several" if "several" in parts else "dart"
@@ -76,10 +79,11 @@ def policy(root: Path, method: str, task: str, shift: str) -> Path:
 
 
 def outcomes(root: Path, method: str) -> dart.Outcomes:
+    """DART adapts from the first demonstration alone, and so has a third of the episodes."""
     found, view = {}, recorded_view(root) if "realign" in method else None
-    for task, shift in product(dart.DEMONSTRATED, VIEWS):
+    for task, shift in product(dart.DEMONSTRATED[: 1 if "dart" in method else None], VIEWS):
         held_out = TabletopConfig([name for name in TASKS if name != task]).describe()
-        episodes = list_episodes(held_out, dart.FEWER_EPISODES if "dart" in method else dart.EPISODES, 0)
+        episodes = list_episodes(held_out, dart.EPISODES, first_state=0)
         successes = dart.run(policy(root, method, task, shift), shift, episodes, root, view)
         for episode, success in zip(episodes, successes, strict=True):
             found[shift, task, episode.task.name, episode.initial_state] = success
@@ -89,10 +93,10 @@ def outcomes(root: Path, method: str) -> dart.Outcomes:
 def viewpoints(root: Path) -> str:
     methods = {method: outcomes(root, method) for method in NAMES}
     pairs = [("realign", "zero_shot"), ("dart+realign", "realign"), ("several", "zero_shot")]
-    pairs += [("several+dart", "several"), ("several+realign", "several")]
+    pairs += [("several+dart", "several")]
     tables = (
         dart.successes(methods, 0, VIEWS, NAMES),
-        dart.successes(methods, 2, list(TASKS), NAMES),
+        dart.successes({name: methods[name] for name in NAMES if "dart" not in name}, 2, list(TASKS), NAMES),
         dart.gains(methods, [(*pair, None) for pair in pairs], NAMES),
     )
     return "\n\n".join(tables)
@@ -116,8 +120,8 @@ def bumps(root: Path) -> str:
 def jitter(root: Path) -> str:
     """A fine-tune in which a third of the samples get a warp, on the episodes of `bumps`."""
     warps = {"faults": ["bump"], "severities": [2, 4, 6, 8, 10], "probability": 1 / 3}
-    trained = {"jitter": tuned(root / "jitter", "corruptions", corruptions=warps)}
-    faults = [fault for fault in BUMPS if fault == "clean" or "@" in fault]
+    trained = {"jitter": tuned(root / "jitter", "corruptions", 600, {"corruptions": warps}, episodes=100)}
+    faults = ["clean", "turn:10@replan:2", "bump:10@replan:2"]
     return cells(run_benchmark(trained, faults=faults, output=root / "jitter_bumps", **ON_BUMPS))
 
 

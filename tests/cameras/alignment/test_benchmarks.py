@@ -25,7 +25,6 @@ def test_the_moved_camera_benchmark_agrees_with_evaluate(tmp_path, monkeypatch):
     for owner, name, value in [
         (dart, "DEMONSTRATED", dart.DEMONSTRATED[:1]),
         (dart, "EPISODES", 4),
-        (dart, "FEWER_EPISODES", 4),
         (dart, "SIDE_BY_SIDE", 2),
         *(
             (each, "run_fit", lambda *given, **more: run_fit(*given, **more | small))

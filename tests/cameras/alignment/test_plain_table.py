@@ -24,8 +24,9 @@ def view(env, state, shift=NO_SHIFT):
 
 def after_bump(env, shift, state=20):
     tracker = Tracker(plain_reference(env))
-    tracker.update(view(env, state))
-    return tracker.update(moved := view(env, state, shift)), moved
+    tracker.update(buffer := view(env, state))
+    buffer[:] = view(env, state, shift)
+    return tracker.update(buffer), buffer
 
 
 @pytest.mark.parametrize("state", STATES)

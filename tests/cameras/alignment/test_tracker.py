@@ -112,6 +112,13 @@ def test_what_is_new_stays_and_only_what_is_out_of_view_is_filled():
     assert np.abs(shown - clean)[:, 142:].mean() < 6
 
 
+def test_what_a_bump_takes_out_of_view_stays_as_it_was_last_seen():
+    tracker, before, after = Tracker(reference()), frame(9, 0), frame(9, 1, shifted(40))
+    before[50:70, 145:155] = 0, 255, 0
+    tracker.update(before)
+    assert tracker.update(after).undo(after)[60, 150] == pytest.approx([0, 255, 0], abs=8)
+
+
 def test_every_view_of_the_recording_counts_as_in_place_also_after_storing():
     moves = [None, None, shifted(30), shifted(30)]
     learned = Reference.learn([episode(number, move) for number, move in enumerate(moves)])

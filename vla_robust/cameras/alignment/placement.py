@@ -27,11 +27,13 @@ class Placement:
     view: the recorded view that `warp` starts from.
     basis: `matched` pixel by pixel, `rough` from where things usually are on a plain table, or `lost` if the
         frame is sharp but fits no view. A lost camera keeps its last warp.
+    last_seen: the recorded view as it looked just before the bump, if the bump was seen.
     """
 
     view: View
     warp: np.ndarray = field(default_factory=IDENTITY.copy)
     basis: Literal["matched", "rough", "lost"] = "matched"
+    last_seen: np.ndarray | None = None
 
     @property
     def distance(self) -> float:
@@ -46,15 +48,16 @@ class Placement:
         return self.basis == "lost"
 
     def undo(self, frame: np.ndarray) -> np.ndarray:
-        """The frame in the recorded view. Only what the camera no longer sees comes from the recording."""
+        """The frame in the recorded view. Only what the camera no longer sees is filled, as it last looked."""
         if not self.moved:
             return frame
         # The fill gets the frame's light, or the seam would be an edge.
-        view, small = self.view.small[::4, ::4], frame[:: 1 + len(frame) // 32, :: 1 + len(frame) // 32]
+        backdrop = self.view.frame if self.last_seen is None else self.last_seen
+        view, small = (each[:: 1 + len(each) // 32, :: 1 + len(each) // 32] for each in (backdrop, frame))
         ratios = (resized_to(warp_back(small, self.warp), view.shape) + 1.0) / (view + 1.0)
         visible = ratios[in_view(self.warp, view.shape) > 0]
         light = np.median(visible, axis=0) if len(visible) else np.ones(3)
-        fill = resized_to(cv2.transform(self.view.frame, np.diag(light)), frame.shape)
+        fill = resized_to(cv2.transform(backdrop, np.diag(light)), frame.shape)
         flags, size = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, frame.shape[1::-1]
         return cv2.warpPerspective(
             frame, in_pixels(self.warp, frame.shape), size, fill, flags, cv2.BORDER_TRANSPARENT

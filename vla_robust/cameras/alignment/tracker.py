@@ -8,8 +8,9 @@ import numpy as np
 from vla_robust.cameras.alignment.fit import is_textured, measure, refine
 from vla_robust.cameras.alignment.placement import Placement
 from vla_robust.cameras.alignment.reference import Reference
-from vla_robust.cameras.alignment.texture import Texture
+from vla_robust.cameras.alignment.texture import FEATURE_SIDE, Texture
 from vla_robust.cameras.alignment.view import SHOWS, View
+from vla_robust.cameras.alignment.warps import shrunk
 
 _UNCHANGED, _LONGEST_WAIT = 0.25, 16
 
@@ -32,7 +33,8 @@ class Tracker:
 
     def update(self, frame: np.ndarray) -> Placement:
         """A frame that is not clear leaves the placement as it was."""
-        seen, reference = View(frame), self.reference
+        # A copy, since the caller may write the next frame into the same array.
+        seen, reference = View(shrunk(frame, FEATURE_SIDE).copy()), self.reference
         self._wait, self.judged = self._wait - 1, True
         if shown := reference.shown(seen):
             self._wait, self._patience = 0, 1
@@ -64,10 +66,12 @@ class Tracker:
         weights = 1 - 0.95 * cv2.dilate(moving.astype(np.float32), np.ones((5, 5)))
         if not (fit := measure(View(last.frame, weights), seen)):
             return None
-        warp = fit.warp @ known.warp
+        warp, last_seen = fit.warp @ known.warp, known.undo(last.frame)
         if is_textured(known.view) and (direct := refine(known.view, seen, warp)) and direct.is_sure:
-            return Placement(known.view, direct.warp)
-        return replace(known, warp=warp) if Placement(known.view, fit.warp).moved else known
+            return Placement(known.view, direct.warp, last_seen=last_seen)
+        return (
+            replace(known, warp=warp, last_seen=last_seen) if Placement(known.view, fit.warp).moved else known
+        )
 
     def _reviewed(self, seen: Texture) -> Placement:
         """A camera may creep too slowly for two frames to differ, so the recording is asked now and then."""
@@ -82,7 +86,7 @@ class Tracker:
         if known.moved and known.view.share(seen.seen_through(known.warp)) >= SHOWS:
             return known
         found = self.reference.locate(seen)
-        return known if found.lost else found
+        return known if found.lost else replace(found, last_seen=known.last_seen if known.moved else None)
 
     def _back_off(self) -> None:
         self._wait, self._patience = self._patience, min(2 * self._patience, _LONGEST_WAIT)
