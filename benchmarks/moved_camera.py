@@ -34,7 +34,7 @@ NAMES = {
 }
 BUMPS = ("clean", "turn:10", "turn:10@replan:2", "bump:10", "bump:10@replan:2", "bump:10@start")
 ON_BUMPS = {"episodes": 100, "batch": 16, "clips": 0}
-LIBERO_FAULTS, LIBERO_EPISODES = ("view_small", "view_medium", "bump@start"), 9
+LIBERO_FAULTS, LIBERO_EPISODES = ("view_small", "view_medium", "bump@start"), 6
 
 
 def tuned(folder: Path, recipe: str, steps: int, more: dict | None = None, **demonstrations: int) -> Path:
