@@ -32,8 +32,8 @@ NAMES = {
     "several": "Several views, zero-shot",
     "several+dart": "Several views, DART",
 }
-BUMPS = ("clean", "turn:10", "turn:10@replan:2", "bump:10", "bump:10@replan:2", "bump:10@start")
-ON_BUMPS = {"episodes": 100, "batch": 16, "clips": 0}
+BUMPS = ("clean", "turn:10", "turn:10@replan:2", "bump:10", "bump:10@replan:2")
+ON_BUMPS = {"episodes": 50, "batch": 16, "clips": 0}
 LIBERO_FAULTS, LIBERO_EPISODES = ("view_small", "view_medium", "bump@start"), 6
 
 

@@ -32,7 +32,7 @@ def by_features(view: View, seen: Texture) -> Iterator[np.ndarray]:
         if warp is None or inliers.sum() < _FEWEST_MATCHES:
             return
         yield warp
-        before, after = before[inliers[:, 0] == 0], after[inliers[:, 0] == 0]
+        before, after = before[inliers.ravel() == 0], after[inliers.ravel() == 0]
 
 
 def by_search(view: View, seen: Texture, count: int = 3) -> Iterator[np.ndarray]:

@@ -48,7 +48,7 @@ class Placement:
         return self.basis == "lost"
 
     def undo(self, frame: np.ndarray) -> np.ndarray:
-        """The frame in the recorded view. Only what the camera no longer sees is filled, as it last looked."""
+        """The frame in the recorded view. Only what is now out of sight is filled, as it last looked."""
         if not self.moved:
             return frame
         # The fill gets the frame's light, or the seam would be an edge.

@@ -99,7 +99,7 @@ def _measured(
     own, near = np.median(offsets[core], axis=0), cv2.dilate(core.astype(np.uint8), np.ones((3, 3))) > 0
     cover = np.where(core, 1, (offsets @ own / (own @ own)).clip(0, 1) * (near & ~pure)).astype(np.float32)
     fine = cv2.resize(cover, None, fx=ZOOM, fy=ZOOM) > 0.5
-    points = carry(np.linalg.inv(to_pixels(fine.shape)), cv2.findNonZero(fine.astype(np.uint8))[:, 0])
+    points = carry(np.linalg.inv(to_pixels(fine.shape)), np.argwhere(fine)[:, ::-1])
     low = points[points[:, 1] >= points[:, 1].max() - np.ptp(points[:, 0]) / 2]
     width = np.ptp(low[:, 0]) + 2 / max(fine.shape)
     foot = np.array([low[:, 0].min() + width / 2, low[:, 1].max() - 0.3 * width])
