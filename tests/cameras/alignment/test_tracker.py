@@ -130,3 +130,9 @@ def test_every_view_of_the_recording_counts_as_in_place_also_after_storing():
 def test_a_camera_that_travels_or_shows_nothing_has_no_reference():
     travelling = np.stack([frame(0, step, shifted(12 * step)) for step in range(6)])
     assert Reference.learn([travelling]) is Reference.learn([0 * travelling]) is None
+
+
+def test_without_waits_it_keeps_up_with_a_camera_that_is_turned_back_slowly():
+    tracker = Tracker(reference(), longest_wait=1)
+    for move in [40] * 16 + [*range(39, 28, -1)]:
+        assert corner_error(tracker.update(frame(9, 0, shifted(move))), shifted(move)) < 4

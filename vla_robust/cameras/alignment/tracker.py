@@ -20,16 +20,27 @@ class Tracker:
 
     A bump is measured against the frame before it, whose objects are still in their places. That works on a
     table with nothing else to match.
+
+    Args:
+        longest_wait: the most frames between two searches.
     """
 
-    def __init__(self, reference: Reference) -> None:
+    def __init__(self, reference: Reference, longest_wait: int = _LONGEST_WAIT) -> None:
         self.reference, self.placement = reference, Placement(reference.views[0])
         self.judged = False
         """Whether the last frame was clear enough to tell."""
         self._recent: list[Texture] = []
         """The last few frames whose placement is known."""
+        self._before_break: list[Texture] = []
         self._known = self.placement
-        self._wait, self._patience = 0, 1
+        self._wait, self._patience, self._longest_wait = 0, 1, longest_wait
+
+    def interrupt(self) -> None:
+        """Call it at a break, in which the scene may change. The placement stays, but not what was seen."""
+        self.placement, self._known = (
+            replace(each, last_seen=None) for each in (self.placement, self._known)
+        )
+        self._before_break, self._wait = self._recent, 0
 
     def update(self, frame: np.ndarray) -> Placement:
         """A frame that is not clear leaves the placement as it was."""
@@ -66,7 +77,10 @@ class Tracker:
         weights = 1 - 0.95 * cv2.dilate(moving.astype(np.float32), np.ones((5, 5)))
         if not (fit := measure(View(last.frame, weights), seen)):
             return None
-        warp, last_seen = fit.warp @ known.warp, known.undo(last.frame)
+        warp, last_seen = (
+            fit.warp @ known.warp,
+            None if last in self._before_break else known.undo(last.frame),
+        )
         if is_textured(known.view) and (direct := refine(known.view, seen, warp)) and direct.is_sure:
             return Placement(known.view, direct.warp, last_seen=last_seen)
         return (
@@ -89,4 +103,4 @@ class Tracker:
         return known if found.lost else replace(found, last_seen=known.last_seen if known.moved else None)
 
     def _back_off(self) -> None:
-        self._wait, self._patience = self._patience, min(2 * self._patience, _LONGEST_WAIT)
+        self._wait, self._patience = self._patience, min(2 * self._patience, self._longest_wait)

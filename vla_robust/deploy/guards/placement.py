@@ -44,6 +44,8 @@ class PlacementWatch:
     def start_episode(self) -> None:
         """Call it after the methods' reset. A camera that was out of place before that still is."""
         if self._realign:
+            for tracker in self._warping.values():
+                tracker.interrupt()
             self._realign.trackers.update(self._warping)
             self._warping = self._realign.trackers
             self._own = {name: each for name, each in self._own.items() if name not in self._warping}

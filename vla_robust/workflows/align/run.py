@@ -52,7 +52,7 @@ def align(config: AlignConfig, output: Path) -> Alignment:
         }
         with live.connected(configs) as opened:
             references = _references(dataset, cameras, True)
-            trackers = {name: Tracker(each) for name, each in references.items()}
+            trackers = {name: Tracker(each, longest_wait=1) for name, each in references.items()}
             return live.watch(opened, trackers, shapes, tolerance, config.seconds, output)
     if picture is not None:
         (name,) = cameras
