@@ -23,6 +23,7 @@ from vla_robust.training.settings import LoraSettings, OptimizerSettings
 
 MIXED = {"precision": "bf16-mixed"}
 LARGE = ("smolvla", "pi05", "groot")
+VLM_QUERIES = r"(text|language)_model.*q_proj\.(base_layer\.)?weight"
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +46,9 @@ def starts(tmp_path_factory):
 
 
 @pytest.mark.parametrize("family", LARGE)
-@pytest.mark.parametrize(("stored", "rank"), [("fp32", 0), ("bf16", 0), ("bf16", 2)])
+@pytest.mark.parametrize(
+    ("stored", "rank"), [("fp32", 0), pytest.param("bf16", 0, marks=pytest.mark.slow), ("bf16", 2)]
+)
 def test_frozen_weights_are_held_in_bf16_and_written_back_bit_for_bit(
     starts, saved, tmp_path, monkeypatch, family, stored, rank
 ):
@@ -59,9 +62,7 @@ def test_frozen_weights_are_held_in_bf16_and_written_back_bit_for_bit(
     chosen = settings(MIXED, train=trains, lora=LoraSettings(rank), early_step=2)
     export = train(chosen, policy=starts[family, stored], data=saved["image"], output=tmp_path)
     assert {dtype for trained, dtype in held.values() if trained} == {torch.float32}
-    assert {held[name][1] for name in held if re.search(r"(vis.*fc1|base_layer)\.weight", name)} == {
-        torch.bfloat16
-    }
+    assert {dtype for name, (_, dtype) in held.items() if re.search(VLM_QUERIES, name)} == {torch.bfloat16}
     before, after = weights(starts[family, stored]), weights(export)
     frozen = [name for name in after if re.search("vision|visual|embed_tokens", name) and name in before]
     torch.testing.assert_close(
@@ -73,6 +74,20 @@ def test_frozen_weights_are_held_in_bf16_and_written_back_bit_for_bit(
     assert describe_policy(tmp_path / "policy_early").hash == describe_policy(export).hash
     ours, start = (our_actions(load_policy(each)) for each in (export, starts[family, stored]))
     assert ours.isfinite().all() and not torch.equal(ours, start)
+
+
+@pytest.mark.parametrize("family", [*LARGE, "pi0"])
+def test_no_weight_is_held_in_bf16_where_lerobot_turns_cudas_autocast_off(
+    starts, saved, tmp_path, monkeypatch, family
+):
+    def on_cpu(self, device_type, *arguments, start=torch.autocast.__init__, **options):
+        start(self, "cpu", *arguments, **options)
+
+    monkeypatch.setattr(torch.autocast, "__init__", on_cpu)
+    policy = load_policy(starts.get((family, "fp32")) or BUILDERS[family](tmp_path / family))
+    module = FinetuneModule(policy, lora=LoraSettings(2), gradient_checkpointing=True)
+    fit(module, saved["image"], max_steps=1, **MIXED)
+    assert module.trainer.callback_metrics["train/loss"].isfinite()
 
 
 def test_an_update_far_below_bf16s_spacing_is_kept(starts, saved, tmp_path):
@@ -197,7 +212,7 @@ def command(starts, saved, tmp_path, monkeypatch):
     return call
 
 
-@pytest.mark.parametrize(("room_for", "rank"), [(0, 0), (2, 2)])
+@pytest.mark.parametrize(("room_for", "rank"), [pytest.param(0, 0, marks=pytest.mark.slow), (2, 2)])
 def test_the_default_is_the_fullest_that_fits_and_stays_on_resuming(
     command, tmp_path, monkeypatch, room_for, rank
 ):
@@ -210,6 +225,7 @@ def test_the_default_is_the_fullest_that_fits_and_stays_on_resuming(
     assert json.loads((tmp_path / "run/manifest.json").read_text())["settings"]["lora"]["rank"] == rank
 
 
+@pytest.mark.slow
 def test_a_choice_of_lora_is_explained_and_one_that_was_given_is_not_taken_for_the_default(command):
     assert re.search(
         r"with gradient checkpointing. Training in full would need .* so LoRA", command(2).stdout

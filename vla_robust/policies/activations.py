@@ -21,6 +21,7 @@ class Stack(NamedTuple):
     """Heads × keys, where the attention keeps a token's scores."""
     recomputed: bool = True
     """Whether gradient checkpointing covers them."""
+    autocast: bool = True
 
     def kept(self, size: int) -> int:
         """Bytes that one layer keeps for one sample, with `size` bytes for an activation."""

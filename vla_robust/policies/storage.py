@@ -1,7 +1,6 @@
 """The precision in which a policy's weights are held while it trains, and that in which they were stored."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -11,11 +10,6 @@ from torch import Tensor, nn
 def plain_name(name: str) -> str:
     """A weight's name without the wrapper that LoRA puts around its layer."""
     return name.replace(".base_layer.", ".")
-
-
-def may_narrow(name: str, weight: Tensor) -> bool:
-    """Autocast rounds a matrix to bf16 anyway. Norms and positions would take the sums down with them."""
-    return weight.ndim > 1 and not re.search("pos(ition)?_embed", name)
 
 
 def widened_if_mixed(model: nn.Module, *parts: Iterable[Tensor]) -> nn.Module:
@@ -42,10 +36,10 @@ class Storage:
                 self.types.setdefault(name, weight.dtype)
                 weight.data = weight.data.float()
 
-    def narrow(self, model: nn.Module) -> None:
-        """Hold the frozen matrices in bf16. The model then runs only under autocast."""
-        for name, weight in _weights(model):
-            if weight.dtype == torch.float32 and not weight.requires_grad and may_narrow(name, weight):
+    def narrow(self, weights: Mapping[str, Tensor]) -> None:
+        """Hold these in bf16. The model then runs only under autocast."""
+        for name, weight in weights.items():
+            if weight.dtype == torch.float32:
                 if self.types.get(name) != torch.bfloat16 or not _fits(weight.data, torch.bfloat16):
                     self.originals[name] = weight.data.cpu()
                 weight.data = weight.data.bfloat16()

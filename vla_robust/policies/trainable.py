@@ -1,5 +1,6 @@
 """The part of `Policy` that training, attacks and adaptation use: its losses and its components."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -15,7 +16,7 @@ from vla_robust.policies.activations import Stack, checkpointed
 from vla_robust.policies.capabilities import require
 from vla_robust.policies.families import COMPONENTS
 from vla_robust.policies.processing import Images, Processing
-from vla_robust.policies.storage import Storage
+from vla_robust.policies.storage import Storage, plain_name
 from vla_robust.policies.transfers import upload
 
 
@@ -31,6 +32,8 @@ class Trainable(Processing):
     """The SGD rate for adapting the vision encoder online. SALT's paper needs 2.5e-6 for GR00T."""
     large: ClassVar[bool] = False
     """Whether it has `stacks`, trains with its frozen weights in bf16, and loads a mixture of types."""
+    outside_autocast: ClassVar[tuple[str, ...]] = ()
+    """How the names of the weights begin around which the model turns autocast off."""
     recomputes = False
     """True inside `recomputing`."""
 
@@ -43,6 +46,21 @@ class Trainable(Processing):
         if self.large:
             self.storage.widen(self.lerobot)
         self.float()
+
+    def narrowable(self) -> dict[str, Tensor]:
+        """The frozen weights that lose nothing in bf16: autocast rounds them anyway, or they came in it.
+
+        Norms and positions are left out, since the sums that they enter would be rounded with them.
+        """
+        tables = {each.weight for each in self.modules() if isinstance(each, nn.Embedding)}
+        return {
+            plain_name(name): weight
+            for name, weight in self.lerobot.named_parameters()
+            if weight.ndim > 1
+            and not (weight.requires_grad or name.startswith(self.outside_autocast))
+            and not re.search("pos(ition)?_embed", name)
+            and (weight not in tables or self.storage.types.get(name) == torch.bfloat16)
+        }
 
     def stacks(self, cameras: int) -> list[Stack]:
         """The layers whose activations fill a training step's memory. Only `lerobot` may be read."""

@@ -9,7 +9,6 @@ from torch import nn
 
 from vla_robust.policies.activations import Stack
 from vla_robust.policies.base import Policy
-from vla_robust.policies.storage import may_narrow
 
 MARGIN, OVERHEAD = 1.1, 1e9
 """For the gaps between the allocator's blocks, and in bytes for CUDA's context and its libraries."""
@@ -87,20 +86,19 @@ def count_weights(policy: Policy, train: Collection[str], rank: int) -> tuple[in
         whole = {weight for each in policy.robot_modules() for weight in each.parameters()}
         for weight in {*policy.parameters()} - whole:
             weight.requires_grad_(False)
-    named = list(policy.named_parameters())
-    frozen = [(name, weight) for name, weight in named if not weight.requires_grad]
-    return (
-        adapters + sum(weight.numel() for _, weight in named if weight.requires_grad),
-        sum(weight.numel() for _, weight in frozen),
-        sum(weight.numel() for name, weight in frozen if may_narrow(name, weight)),
-    )
+    trained = sum(weight.numel() for weight in policy.parameters() if weight.requires_grad)
+    frozen = sum(weight.numel() for weight in policy.parameters()) - trained
+    return adapters + trained, frozen, sum(weight.numel() for weight in policy.narrowable().values())
 
 
 def _activations(stacks: Sequence[Stack], load: Load) -> tuple[float, float]:
     """Bytes that the forward pass keeps, and that come and go with the layer that is being computed."""
     size, kept, passing = 4 if load.precision == "32-true" else 2, 0.0, 0.0
     for stack in stacks:
-        layer, needed = stack.kept(size), not {*stack.trained_by}.isdisjoint(load.train)
+        layer, needed = (
+            stack.kept(size if stack.autocast else 4),
+            not {*stack.trained_by}.isdisjoint(load.train),
+        )
         recomputed = load.gradient_checkpointing and stack.recomputed
         kept += needed * len(stack.layers) * (4 * stack.tokens * stack.width if recomputed else layer)
         passing = max(passing, layer * (1.5 if needed and recomputed else 0.5))

@@ -125,7 +125,7 @@ class FinetuneModule(LightningModule):
         mixed = stage == "fit" and self.trainer.precision == "bf16-mixed"
         self._narrows = mixed and self.policy.large and self.device_mesh is None
         if self._narrows:
-            self.policy.storage.narrow(self.policy.lerobot)
+            self.policy.storage.narrow(self.policy.narrowable())
 
     def teardown(self, stage: str) -> None:
         if self._narrows:
@@ -148,7 +148,7 @@ class FinetuneModule(LightningModule):
         if self._narrows and checkpoint["state_dict"].keys() >= self.state_dict().keys():
             self.policy.widen()
             self.load_state_dict(checkpoint["state_dict"])
-            self.policy.storage.narrow(self.policy.lerobot)
+            self.policy.storage.narrow(self.policy.narrowable())
 
     def configure_model(self) -> None:
         if self.device_mesh is not None:  # Lightning's ModelParallelStrategy leaves the sharding to us.

@@ -168,7 +168,7 @@ def _on_device(policy: Policy, settings: TrainerSettings) -> Iterator[None]:
     policy.widen()
     with ExitStack() as stack:
         if policy.large and choose_precision(settings) == "bf16-mixed":
-            policy.storage.narrow(policy.lerobot.requires_grad_(False))
+            policy.storage.narrow(policy.requires_grad_(False).narrowable())
             stack.enter_context(torch.autocast(device, torch.bfloat16))
         if settings.gradient_checkpointing:
             stack.enter_context(policy.recomputing())

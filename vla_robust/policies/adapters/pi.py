@@ -44,6 +44,7 @@ _STAND_INS = {f"{_VLM}.model.language_model.embed_tokens.weight": f"{_VLM}.lm_he
 class _Pi(PrefixPolicy):
     base_model: ClassVar[str]
     unused_weights: ClassVar[tuple[str, ...]] = ()
+    outside_autocast = PREFIXES["pi05"]["vision"]  # On CUDA alone.
 
     def __init__(self, lerobot: nn.Module, preprocessor: Any, postprocessor: Any, contract: Contract) -> None:
         super().__init__(lerobot, preprocessor, postprocessor, contract)
@@ -97,7 +98,7 @@ class _Pi(PrefixPolicy):
         prefix = patches + config.tokenizer_max_length
         scores = text.config.num_attention_heads * (prefix + config.chunk_size)
         return [
-            Stack(vision.encoder.layers, patches, ("vision",)),
+            Stack(vision.encoder.layers, patches, ("vision",), autocast=False),
             Stack(text.layers, prefix, COMPONENTS, scores),
             Stack(self._both.gemma_expert.model.layers, config.chunk_size, COMPONENTS, scores),
         ]
