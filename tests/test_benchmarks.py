@@ -114,6 +114,19 @@ def test_the_training_benchmark_times_every_command(storage):
 
 
 @pytest.mark.slow
+def test_the_gpu_command_runs_its_parts_at_tiny_size(monkeypatch):
+    def printed(*arguments):
+        command = [sys.executable, "-m", "benchmarks.gpu", *arguments]
+        return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert printed() == "PyTorch sees no CUDA device, so nothing was run.\n"
+    text = printed("memory", "training", "replan", "--device=cpu", "--tiny", "--large=--quick --cases all:2")
+    assert re.findall(r"^## (\w+)", text, re.M) == ["memory", "training", "replan"]
+    assert all(part in text for part in ("| GR00T N1.7 |", "| all | `fit` | 2 |", "SALT, an update"))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["--latency=0.01", "--policy=smolvla --tiny --env=libero"])
 def test_the_throughput_benchmark_has_a_row_for_each_layout(policy, monkeypatch, capsys):
     from benchmarks import throughput

@@ -37,6 +37,7 @@ NOT_RUN = {
     r"benchmarks\.interfaces": "See test_the_interfaces_benchmark_has_a_row_for_each_call_on_a_recording.",
     r"benchmarks/memory\.py": "See test_the_memory_benchmark_sees_the_rows_and_the_worker.",
     r"benchmarks/merge\.py": "See test_the_merge_benchmark_agrees_with_the_plain_rule.",
+    r"benchmarks\.(gpu|large)": "A GPU. See test_the_gpu_command_runs_its_parts_at_tiny_size.",
     r"benchmarks\.policy_types": "See test_a_type_acts_as_in_lerobot_and_as_the_table_says.",
     r"benchmarks/offline\.py": "See test_the_offline_benchmark_joins_a_recording_to_the_simulator.",
     r"benchmarks/training\.py": "See test_the_training_benchmark_times_every_command.",
