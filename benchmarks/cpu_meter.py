@@ -46,8 +46,8 @@ class Meter:
         return self
 
     def __exit__(self, *_):
+        self._stack.close()  # First, since the clock moves only in ticks while the timer runs.
         self.seconds += time.process_time() - self._started
-        self._stack.close()
 
     def largest(self, count):
         return ", ".join(f"{place} {seconds:.2f}" for place, seconds in self.places.most_common(count))
