@@ -70,7 +70,7 @@ class Capacity:
             config, size, cameras = read_config(start.folder), start.weight_bytes, len(start.cameras)
             family = family_class(start.family, vars(config))
             if family.large and (size > SMALL or settings.trainer.device_memory_gb is not None):
-                model = _saved_outline(family, start.folder, repr(config))
+                model = _saved_outline(start.folder, repr(config))
         return cls(settings, ranks.size, available, size, model, cameras)
 
     def rank(self) -> int:
@@ -155,9 +155,12 @@ class Capacity:
             if found := self._splitting(load, changes):
                 yield found
         for count in (count for count in (2, 4, 8, 16) if count >= load.processes):
-            shared = {"processes": count, "sharded": True, "gradient_checkpointing": True}
-            if load.precision != "16-mixed" and self._fits(replace(load, **shared)):
-                yield f"trainer.strategy=fsdp on {count} such devices, each with a batch of its own"
+            found = self._splitting(replace(load, processes=count, sharded=True), {})
+            if load.precision != "16-mixed" and found is not None:
+                yield (
+                    f"trainer.strategy=fsdp {found}".strip()
+                    + f" on {count} such devices, each with its own batch"
+                )
                 return
 
     def _splitting(self, load: Load, changes: dict[str, Any]) -> str | None:
@@ -169,16 +172,19 @@ class Capacity:
             for size in sizes:
                 passes = load.accumulate_grad_batches * load.batch_size // size
                 more = {"precision": precision, "batch_size": size, "accumulate_grad_batches": passes}
-                tried = changes | {name: more[name] for name in more if more[name] != getattr(load, name)}
+                tried: dict[str, Any] = changes | {
+                    name: more[name] for name in more if more[name] != getattr(load, name)
+                }
                 if self._fits(replace(load, **tried)):
                     return " ".join(_setting(name, value) for name, value in tried.items())
         return None
 
 
 @lru_cache(maxsize=1)
-def _saved_outline(family: type[Policy], folder: Path, config: str) -> Policy:
-    """`config` only keys the cache."""
-    return outline(family, read_config(folder))
+def _saved_outline(folder: Path, version: str) -> Policy:
+    """`version` only keys the cache."""
+    config = read_config(folder)
+    return outline(family_class(config.type, vars(config)), config)
 
 
 @lru_cache(maxsize=1)

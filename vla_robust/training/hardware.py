@@ -42,7 +42,7 @@ def matmul_precision(settings: TrainerSettings) -> Iterator[None]:
         if choose_accelerator(settings) == "cuda":
             for backend in (torch.backends.cuda.matmul, torch.backends.cudnn):
                 undo.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
-                backend.allow_tf32 = settings.tf32  # type: ignore[attr-defined]
+                backend.allow_tf32 = settings.tf32  # type: ignore[union-attr]
         yield
 
 
