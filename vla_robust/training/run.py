@@ -16,6 +16,7 @@ from lightning import Trainer
 from lightning.pytorch.loggers import Logger
 
 from vla_robust.core.atomic import DRAFT
+from vla_robust.core.exits import ordinary_exits
 from vla_robust.core.ranks import ALONE, Ranks
 from vla_robust.errors import InputError
 from vla_robust.faults.attacks import read_patch, write_patch
@@ -36,7 +37,7 @@ from vla_robust.training.plan import check_training, starting_policy, training_f
 from vla_robust.training.progress import StepProgress
 from vla_robust.training.saving import OnlyWhatChanges, SaveState, saved_choices
 from vla_robust.training.settings import AUTO, FSDP, TrainerSettings, TrainingSettings
-from vla_robust.training.signals import Signals, ordinary_exits
+from vla_robust.training.signals import Signals
 
 EXPORT = "policy"
 EARLY_EXPORT = "policy_early"

@@ -4,13 +4,11 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from lightning import Callback, Trainer
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from vla_robust.core.exits import Stop
 from vla_robust.core.ranks import Ranks
 
 WARNINGS = () if sys.platform == "win32" else (signal.SIGUSR1, signal.SIGUSR2)
@@ -47,29 +45,6 @@ class Signals(Callback):
         if number == signal.SIGINT:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             os.write(2, b"\nSaving after this step. Ctrl-C again stops at once.\n")
-
-
-class Stop(BaseException):
-    """Ends `Trainer.fit` without Lightning's own signal handling. Its argument is the signal's number."""
-
-
-@contextmanager
-def ordinary_exits() -> Iterator[None]:
-    """Gives `Trainer.fit` the usual exit codes. It would exit with 1 on Ctrl-C, and with 0 on SIGTERM."""
-    on_interrupt = signal.getsignal(signal.SIGINT)
-    try:
-        yield
-    except Stop as stop:
-        if stop.args == (signal.SIGINT,):
-            raise KeyboardInterrupt from None
-        sys.exit(128 + stop.args[0])
-    except SIGTERMException:
-        sys.exit(128 + signal.SIGTERM)
-    except SystemExit as stop:
-        if not isinstance(stop.__context__, KeyboardInterrupt):
-            raise
-        signal.signal(signal.SIGINT, on_interrupt)
-        raise KeyboardInterrupt from None
 
 
 def ignore_signals(_: int) -> None:

@@ -20,6 +20,7 @@ from vla_robust.cameras.restoration.lessons import Lesson, make_lesson
 from vla_robust.cameras.restoration.muon import Muon
 from vla_robust.cameras.restoration.network import RestorerNetwork, as_batch
 from vla_robust.cameras.restoration.settings import STEPS, RestoreSettings
+from vla_robust.core.exits import ordinary_exits
 from vla_robust.core.progress import ProgressBar
 from vla_robust.core.seeding import keyed_rng
 from vla_robust.errors import InputError
@@ -132,7 +133,7 @@ def train_restorer(
     pixels = max(each.shape[1] * each.shape[2] for each in frames.values())
     size = settings.batch_size or min(max(BATCH_PIXELS // pixels, FEWEST_FRAMES), MOST_FRAMES)
     module.lr = settings.lr * min(1, size / MOST_FRAMES) ** 0.5
-    with _on_its_own(), ProgressBar("Training the restorer", steps, "step") as bar:
+    with _on_its_own(), ordinary_exits(), ProgressBar("Training the restorer", steps, "step") as bar:
         Trainer(
             accelerator=device.type,
             devices=[device.index or 0] if device.type == "cuda" else 1,
