@@ -94,9 +94,10 @@ def viewpoints(root: Path) -> str:
     methods = {method: outcomes(root, method) for method in NAMES}
     pairs = [("realign", "zero_shot"), ("dart+realign", "realign"), ("several", "zero_shot")]
     pairs += [("several+dart", "several")]
+    tasks = [name for name in TASKS if any(key[2] == name for key in methods["zero_shot"])]
     tables = (
         dart.successes(methods, 0, VIEWS, NAMES),
-        dart.successes({name: methods[name] for name in NAMES if "dart" not in name}, 2, list(TASKS), NAMES),
+        dart.successes({name: methods[name] for name in NAMES if "dart" not in name}, 2, tasks, NAMES),
         dart.gains(methods, [(*pair, None) for pair in pairs], NAMES),
     )
     return "\n\n".join(tables)
