@@ -83,10 +83,12 @@ class Calibrator(Controller):
     def finish(self, fps: float, recorded: Sequence[str] = ()) -> Calibration:
         """`recorded` has the digests of the dataset's episodes that were replayed, for a dry run to avoid."""
         self.methods = []
-        with self, self.computing():
-            self.reset()  # A statistic may run the policy once more, which then must not be in training mode.
-            results = {statistic.name: statistic.result() for statistic in self._statistics}
-        self.methods = [*self._statistics, self._census]
+        try:
+            with self, self.computing():
+                self.reset()  # A statistic may run the policy once more, and not in training mode.
+                results = {statistic.name: statistic.result() for statistic in self._statistics}
+        finally:  # After a refusal, the caller may show more episodes and ask again.
+            self.methods = [*self._statistics, self._census]
         origin = Origin(
             weights_digest(self.policy),
             dict(self.policy.cameras),
