@@ -1,7 +1,6 @@
 """LIBERO's simulator for one task, less the work that changes no state and no pixel."""
 
 import atexit
-import ctypes
 import os
 from collections.abc import Callable, Mapping
 
@@ -17,8 +16,6 @@ from vla_robust.envs.libero.installation import missing_meshes, require_meshes
 from vla_robust.envs.snapshots import Snapshot
 
 RESET_ATTEMPTS = 20
-ASSET_CACHE = 80_000_000
-"""Bytes of meshes and textures that MuJoCo keeps for the next task's scene."""
 # LIBERO adds another copy of its samplers for doors and knobs whenever it builds the scene, so its
 # fixtures' places depend on how many resets came before. A new LeRobot wrapper has built the scene
 # this often when its first episode's reset begins.
@@ -36,13 +33,6 @@ OBSERVED = (
 """The observables that make the frames and the state."""
 
 
-def _limit_asset_cache() -> None:
-    """MuJoCo would keep 500 MB, and the bindings of this release have no call for it."""
-    library = ctypes.CDLL(mujoco._functions.__file__)
-    library.mj_globalCache.restype = ctypes.c_void_p
-    library.mj_setCacheSize(ctypes.c_void_p(library.mj_globalCache()), ctypes.c_size_t(ASSET_CACHE))
-
-
 class Simulator(OffScreenRenderEnv):
     """Every reset equals the first reset of a new LeRobot wrapper, but the model is compiled only once.
 
@@ -56,7 +46,6 @@ class Simulator(OffScreenRenderEnv):
         self, bddl_file: str, image_size: int, capture: Callable[[str], np.ndarray], watch: Callable[[], None]
     ) -> None:
         require_meshes()
-        _limit_asset_cache()
         try:
             # Without a choice, robosuite would read CUDA_VISIBLE_DEVICES as an index of EGL's.
             with egl_device(os.environ.get(EGL_DEVICE, "0")):
