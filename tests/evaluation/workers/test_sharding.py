@@ -14,7 +14,7 @@ from tests.commands import read_rows, run_command
 from tests.jobs import run_job, srun, torchrun
 from vla_robust import run_benchmark
 from vla_robust.envs.tabletop.config import TabletopConfig
-from vla_robust.evaluation.episodes import batching
+from vla_robust.evaluation.episodes import scheduler
 from vla_robust.evaluation.workers import sharding
 from vla_robust.evaluation.workers.sharding import shard
 
@@ -52,14 +52,14 @@ def own_cache(rank):
 
 def rank_0_is_last(rank):
     """It starts only when all of the other rank's rows are on disk."""
-    play, rows = batching.play, Path("run/episodes.jsonl")
+    play, rows = scheduler.play, Path("run/episodes.jsonl")
 
     def late(*arguments):
         while not (rows.exists() and rows.read_text().count("\n") >= 6):
             time.sleep(0.05)
         return play(*arguments)
 
-    batching.play = late if rank == 0 else play
+    scheduler.play = late if rank == 0 else play
 
 
 def rank_1_dies_after_two_rows(rank):
