@@ -15,16 +15,20 @@ from scipy.stats import chisquare, entropy
 
 from tests.callbacks.episodes import Recorder
 from tests.commands import run_command
+from tests.deploy.toy_arm import NAMES, ROBOT
 from tests.tiny_policies import edit_json, tiny_dataset
 from tests.tiny_policies.episodes import both_episodes, lerobot_episode, random_episode
 from tests.tiny_policies.pi0_fast import CHUNK, SKIPPED, WIDTH, tiny_pi0_fast
 from tests.tiny_policies.pi05 import WORDS
+from vla_robust.actuation import Actuation
 from vla_robust.arithmetic import domain_arithmetic
 from vla_robust.callbacks import SCALE
 from vla_robust.callbacks.scale import self_uncertainty
 from vla_robust.control import Controller
 from vla_robust.control.replan import encode
 from vla_robust.core.fingerprint import identify
+from vla_robust.deploy.guards.safe_controller import SafeController
+from vla_robust.deploy.robot import Robot
 from vla_robust.errors import InputError
 from vla_robust.policies import describe_policy, load_policy
 from vla_robust.policies.checkpoint.trust import TRUST
@@ -67,8 +71,8 @@ def state(policy):
     return hooks, [layer.self_attn.scale for layer in paligemma(policy).model.vision_tower.encoder.layers]
 
 
-def written(policy, text):
-    """The chunk if the model wants to write these words and codes, whatever it sees."""
+def dictating(policy, text):
+    """Meanwhile the model wants to write these words and codes, whatever it sees."""
     words, codes = policy.lerobot._paligemma_tokenizer, policy.lerobot.action_tokenizer.bpe_tokenizer
     tokens = iter(
         WORDS - 1 - SKIPPED - codes.convert_tokens_to_ids(each[1:])
@@ -78,10 +82,14 @@ def written(policy, text):
     )
 
     def dictate(head, inputs, logits):
-        return torch.eye(WORDS)[next(tokens)].expand_as(logits)
+        return torch.eye(WORDS)[next(tokens, words.convert_tokens_to_ids("|"))].expand_as(logits)
 
+    return paligemma(policy).lm_head.register_forward_hook(dictate)
+
+
+def written(policy, text):
     encoding, noise = encode(policy, scenes(policy)[0]), torch.zeros(1, *policy.noise_shape)
-    with paligemma(policy).lm_head.register_forward_hook(dictate), torch.no_grad():
+    with dictating(policy, text), torch.no_grad():
         return policy.sample_tokens(encoding, noise, lambda logits: int(logits.argmax()))
 
 
@@ -167,6 +175,23 @@ def test_whole_tokens_give_the_inverse_cosine_transform(fast):
 )
 def test_tokens_that_spell_no_whole_chunk_give_none(fast, text):
     assert written(fast, text) is None
+
+
+@pytest.mark.parametrize("codes", ["#z #z #z", "#z #z #z #xx", "#z #Â #xx", "#z cube #z #xx"])
+def test_an_arm_holds_for_a_broken_chunk_and_then_goes_on(fast, codes):
+    first, *later = scenes(fast, 8)
+    cameras = {name: list(frame.shape) for name, frame in first.frames.items()}
+    limits = replace(ROBOT.limits, step=[9] * 2, lead=[0] * 2, low=[-9] * 2, high=[9] * 2)
+    robot = Robot(20, dict(fast.cameras), cameras, NAMES, ["x", "y"], Actuation([0, 1], {}), limits)
+    safe = SafeController(fast, CHUNK, [], robot, hold=())
+    with dictating(fast, f"Action : {codes} |"):
+        assert not safe.act(first).any() and safe.holding == "an action is not finite"
+    assert not safe.act(later[0]).any()
+    with dictating(fast, "Action : #z #z #xx |"):
+        assert safe.act(later[1]).all() and safe.holding is None
+    safe.controller.close()
+    with dictating(fast, f"Action : {codes} |"):
+        assert np.isfinite(play(fast, [], replans=1).actions).all()  # As in `lerobot-eval`.
 
 
 def test_a_rejected_chunk_is_replaced_by_the_policys_own(fast):

@@ -75,6 +75,8 @@ class Policy(Buildable, Trainable):
     """Whether a camera can be left out exactly."""
     compiler: Any = None
     """A backend of `torch.compile`, such as "inductor", for the steps of flow matching. None is eager."""
+    on_arm = False
+    """Whether its chunks go to a real arm. One that the model failed to give is then NaN, and not a guess."""
     calls = 0
     """How many chunks a `stateful` policy has given since `reset`."""
     _bias: Tensor | None = None

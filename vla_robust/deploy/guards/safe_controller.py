@@ -49,6 +49,12 @@ class _Guard(Method):
         self.misplaced: str | None = None
         """What the last replan found wrong with where the cameras stand."""
 
+    def on_episode_start(self, controller: Controller) -> None:
+        controller.policy.on_arm = not self.robot.simulated
+
+    def on_episode_end(self, controller: Controller) -> None:
+        controller.policy.on_arm = False
+
     def on_frames(self, controller: Controller, observation: Observation) -> None:
         self.misplaced = self.placements.problem(observation.frames)
         self.stopped = self.blocked or self.misplaced

@@ -3,10 +3,12 @@
 The codes are a byte-pair encoding of one character for each of the chunk's cosine coefficients.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
+import numpy as np
 import torch
 from lerobot.policies.pi0_fast.configuration_pi0_fast import PI0FastConfig
 from lerobot.policies.pi0_fast.modeling_pi0_fast import PI0FastPolicy
@@ -45,22 +47,36 @@ class Pi0Fast(Generic):
                 chunk = self.sample(encoding, noise)
         except _NoChunkError:
             return None
-        # LeRobot would pad or cut a wrong count, which gives coefficients to the wrong joints, and would
-        # take half a character for a coefficient of 65,533.
-        text = self.lerobot.action_tokenizer.bpe_tokenizer.decode(writer.codes)
-        whole = len(text) == self.config.chunk_size * self.config.action_feature.shape[0]
-        return chunk if whole and "\N{REPLACEMENT CHARACTER}" not in text else None
+        return chunk if self._whole(writer.codes) else None
+
+    def _whole(self, codes: Sequence[int]) -> bool:
+        """LeRobot pads or cuts a wrong count, which gives coefficients to the wrong joints, takes half a
+        character for a coefficient of 65,533, and answers a word with the middle of the training data."""
+        known = self.lerobot.action_tokenizer.bpe_tokenizer
+        if not all(0 <= code < len(known) for code in codes):
+            return False
+        text, count = known.decode(codes), self.config.chunk_size * self.config.action_feature.shape[0]
+        return len(text) == count and "\N{REPLACEMENT CHARACTER}" not in text
 
     def _sample(self, encoding: Any, noise: Tensor) -> Tensor:
+        decode = self.lerobot.decode_actions_with_fast
+
+        def without_guesses(written: Sequence[Tensor], **sizes: int) -> np.ndarray:
+            chunks = decode(written, **sizes)
+            if self.on_arm:
+                chunks[[not self._whole(codes.tolist()) for codes in written]] = np.nan
+            return chunks
+
         try:
-            return super()._sample(encoding, noise)
+            with patch.object(self.lerobot, "decode_actions_with_fast", without_guesses):
+                return super()._sample(encoding, noise)
         except AssertionError as error:
             if "Token sequence" not in str(error):
                 raise
             raise InputError(
                 f"This pi0_fast policy wrote text that is no chunk, and LeRobot refuses it ({error}). A "
                 "strong fault can cause that. To evaluate what LeRobot decodes from such text, set "
-                "validate_action_token_prefix to false in a copy's config.json. Never do so for a real arm."
+                "validate_action_token_prefix to false in a copy's config.json."
             ) from error
 
 
