@@ -107,8 +107,8 @@ def _digest(replan: Replan) -> bytes:
 
 def _sample(replans: Sequence[Replan], size: int) -> tuple[list[Tensor], float]:
     started, policy = time.perf_counter(), replans[0].policy
-    observations = [replan.observation for replan in replans]
-    observations += observations[-1:] * (size - len(replans))
-    encoding = policy.encode(*batched_inputs(policy, observations), replans[0].override)
-    chunks = policy.sample(encoding, padded(torch.cat([replan.noise for replan in replans]), size)).float()
+    full = [replans[row] for row in padded(torch.arange(len(replans)), size).tolist()]
+    inputs = batched_inputs(policy, [replan.observation for replan in full])
+    encoding = policy.encode(*inputs, replans[0].override)
+    chunks = policy.sample(encoding, torch.cat([replan.noise for replan in full])).float()
     return list(chunks[: len(replans)].cpu()), time.perf_counter() - started
