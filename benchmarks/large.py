@@ -1,7 +1,7 @@
 """The memory and the speed of training at full size, as Markdown tables.
 
     python -m benchmarks.large estimates      counted from the real classes on the meta device; needs no GPU
-    python -m benchmarks.large memory         the estimates beside the measured peaks of a few real steps
+    python -m benchmarks.large memory         the estimates beside the measured peaks of two real steps
     python -m benchmarks.large speed          `fit` beside `lerobot-train`, on SmolVLA
 
 The policies have random weights and two cameras. The data are tabletop demonstrations, which each policy
@@ -17,6 +17,7 @@ import warnings
 from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from io import StringIO
+from itertools import accumulate
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -106,23 +107,48 @@ class InPlace(SingleDeviceStrategy):
 
 
 class Peak(Callback):
-    """Holds the steps to a card's memory. Before them the policy was there in fp32, unlike in `fit`."""
+    """The bytes that tensors took in the steps, and that the allocator held for them.
 
-    def on_train_start(self, trainer, module):
-        if module.device.type == "cuda":
-            torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats()
-            whole = torch.cuda.get_device_properties(module.device).total_memory
-            torch.cuda.set_per_process_memory_fraction(min(1.0, (CARD * 1e9 - OVERHEAD) / whole))
+    Before the steps the policy was there in fp32, unlike in `fit`.
+    """
 
     def on_train_batch_end(self, trainer, module, outputs, batch, index):
         if trainer.global_step == trainer.max_steps:
+            self.sizes = self.read()
             raise DoneError
 
 
+class CudaPeak(Peak):
+    """It also holds the steps to a card's memory."""
+
+    def on_train_start(self, trainer, module):
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        whole = torch.cuda.get_device_properties(module.device).total_memory
+        torch.cuda.set_per_process_memory_fraction(min(1.0, (CARD * 1e9 - OVERHEAD) / whole))
+
+    def read(self):
+        return gb(torch.cuda.max_memory_allocated()), gb(torch.cuda.max_memory_reserved())
+
+
+class CpuPeak(Peak):
+    """The CPU's allocator reserves nothing and keeps no peak, but it tells the profiler of every block."""
+
+    def on_train_start(self, trainer, module):
+        self.weights = sum(each.nbytes for each in (*module.parameters(), *module.buffers()))
+        self.profile = torch.profiler.profile(profile_memory=True)
+        self.profile.start()
+
+    def read(self):
+        self.profile.stop()
+        blocks = [each for each in self.profile.profiler.kineto_results.events() if each.name() == "[memory]"]
+        changes = (each.nbytes() for each in sorted(blocks, key=lambda each: each.start_ns()))
+        return gb(self.weights + max(accumulate(changes))), ""
+
+
 def peak(family, settings, load, options):
-    """The bytes that tensors took, and that the allocator held for them."""
     policy = random_policy(family, settings, options.data, options.device)
+    meter = CudaPeak() if options.device == "cuda" else CpuPeak()
     module = BlackoutModule(
         policy,
         train=load.train,
@@ -134,13 +160,13 @@ def peak(family, settings, load, options):
         strategy=InPlace(torch.device(options.device, 0) if options.device == "cuda" else "cpu"),
         devices=1,
         precision=load.precision,
-        max_steps=3,
-        callbacks=[Peak()],
+        max_steps=2,  # The second is the first that begins with AdamW's moments.
+        callbacks=[meter],
         barebones=True,
     )
     with suppress(DoneError), redirect_stdout(StringIO()):
         trainer.fit(module, Demonstrations(options.data, policy, batch_size=load.batch_size))
-    return torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+    return meter.sizes
 
 
 def memory(options, folder):
@@ -152,11 +178,11 @@ def memory(options, folder):
     for family in options.families:
         settings = entries(family, folder, options.tiny)
         capacity = capacity_of(family, settings)
-        for changes in MEASURED[family]:
+        for changes in [{"batch_size": options.batch}] if options.batch else MEASURED[family]:
             load = replace(capacity.load(capacity.rank()), **changes)
             parts = capacity.footprint(load)
             try:
-                tensors, reserved = map(gb, peak(family, settings, load, options))
+                tensors, reserved = peak(family, settings, load, options)
             except Exception:
                 traceback.print_exc()
                 tensors, reserved, failed = "failed", "failed", True
@@ -215,7 +241,7 @@ def main(arguments=None):
     parser.add_argument(
         "--cases", nargs="+", default=["expert:64", "all:8", "all:32"], help="what trains:batch"
     )
-    parser.add_argument("--batch", type=int, help="for the estimates, in place of each family's default")
+    parser.add_argument("--batch", type=int, help="for each family's default, in the estimates and memory")
     parser.add_argument("--quick", action="store_true", help="leave out `lerobot-train` without autocast")
     parser.add_argument("--data", type=Path, help="a dataset with two cameras")
     parser.add_argument("--device", default="cuda", choices=("cpu", "cuda"))
