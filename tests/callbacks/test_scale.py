@@ -162,6 +162,13 @@ def test_whole_tokens_give_the_inverse_cosine_transform(fast):
     np.testing.assert_allclose(chunk[0], idct([[2, 8], [0, 0]], axis=0, norm="ortho"), atol=1e-6)
 
 
+def test_a_checkpoint_that_executes_part_of_its_chunk_is_decoded_whole(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    edit_json(copy / "config.json", lambda config: config.update(n_action_steps=1))
+    chunk = written(load_policy(copy), "Action : #z #Â #Ģ #xx |")
+    np.testing.assert_allclose(chunk[0], idct([[2, 8], [0, 0]], axis=0, norm="ortho"), atol=1e-6)
+
+
 @pytest.mark.parametrize(
     "text",
     [

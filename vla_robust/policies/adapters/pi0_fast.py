@@ -3,7 +3,7 @@
 The codes are a byte-pair encoding of one character for each of the chunk's cosine coefficients.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -33,6 +33,14 @@ class Pi0Fast(Generic):
     @classmethod
     def offers(cls) -> frozenset[str]:
         return super().offers() | {"components", "action_tokens"}
+
+    @classmethod
+    def configure(cls, entries: Mapping[str, Any], origin: str) -> Any:
+        """LeRobot inverts the cosine transform over `n_action_steps`, although it was taken over the whole
+        chunk. With fewer, all of the chunk's motion would be squeezed into them, and magnified."""
+        config = super().configure(entries, origin)
+        config.n_action_steps = config.chunk_size
+        return config
 
     def sample_tokens(
         self, encoding: Encoding, noise: Tensor, choose: Callable[[Tensor], int], attention: float = 1.0
