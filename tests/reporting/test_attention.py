@@ -24,8 +24,9 @@ def test_each_episode_counts_once_and_a_fault_from_its_onset_on(tmp_path):
     assert all(text in chart.render("svg")[0].decode() for text in (">top<", ">fog<", ">30<", ">70<"))
 
 
-def test_probes_go_by_the_grippers_switches_which_a_hold_does_not_make(tmp_path):
-    commands = [-1, -1, -1, -1, 1, 1, 1, None, 1, 1, -1, -1, -1]
+@pytest.mark.parametrize("opened", [[-1] * 4, [0.02, -0.02, 0.02, 0.02]])
+def test_probes_go_by_the_grippers_switches_which_a_hold_does_not_make(tmp_path, opened):
+    commands = [*opened, 1, 1, 1, None, 1, 1, *opened[:3]]
     follows = [None, 0, 0, 0.5, 0.5, 0.5, 1, None, 1, 0, 0, 1, 0]
     traces = {"phase/gripper_command": commands, "follows/wrist": follows}
     summary = summary_of(tmp_path / "run", lambda row: traces, faults=["clean"], episodes=1)

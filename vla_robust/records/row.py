@@ -124,6 +124,8 @@ ATTENTION, FOLLOWS = "attention/", "follows/"
 """How the names of two kinds of trace begin. An input's or a camera's name follows."""
 GRIPPER_COMMAND, GRIPPER_CLOSED = "phase/gripper_command", "phase/gripper_closed"
 """The traces that tell a task's phases."""
+GRIPPER_DEAD_BAND = 0.25
+"""Commands nearer to zero take no side, so that a 0..1 gripper's noise around "open" is not a switch."""
 
 KEY = tuple(RowKey.__annotations__)
 Key = tuple[str, str, str, str, int]

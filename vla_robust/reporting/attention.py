@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from vla_robust.metrics.sizes import size_interval
-from vla_robust.records.row import ATTENTION, FOLLOWS, GRIPPER_CLOSED, GRIPPER_COMMAND
+from vla_robust.records.row import ATTENTION, FOLLOWS, GRIPPER_CLOSED, GRIPPER_COMMAND, GRIPPER_DEAD_BAND
 from vla_robust.reporting.replans import Traced
 from vla_robust.reporting.results import Results
 
@@ -55,7 +55,7 @@ def task_phases(episode: Traced) -> np.ndarray:
         return np.array(QUARTERS)[4 * np.arange(episode.replans) // episode.replans]
     # A hold traces nothing, and keeps the grip.
     latest = np.maximum.accumulate(np.where(np.isfinite(commands), np.arange(len(commands)), 0))
-    closed = commands[latest] > 0
+    closed = commands[latest] > GRIPPER_DEAD_BAND
     phases = np.where(closed, 2, 0)
     for switch in np.flatnonzero(np.diff(closed)) + 1:
         phases[switch - 1 : switch + 2] = 1 if closed[switch] else 3

@@ -13,11 +13,8 @@ from vla_robust.evaluation.plan import Job
 from vla_robust.evaluation.settings import EvaluationSettings
 from vla_robust.metrics.aggregates import PhysicalIndicators, SuccessRate, TaskProgress
 from vla_robust.metrics.indicators import measure, motion
-from vla_robust.records.row import Row
+from vla_robust.records.row import GRIPPER_DEAD_BAND, Row
 from vla_robust.reporting.clips import write_clip
-
-GRIPPER_DEAD_BAND = 0.25
-"""Commands nearer to zero take no side, so that a 0..1 gripper's noise around "open" is not a switch."""
 
 
 class Recorder:
