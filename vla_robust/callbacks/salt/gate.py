@@ -78,7 +78,7 @@ def fit_gate(episodes: Sequence[Nominal]) -> Gate:
 def false_alarms(*cameras: Sequence[Nominal]) -> int:
     """How many episodes open some camera's gate, when all of it is fitted without them.
 
-    Their task stays in. A fit on fewer tasks has higher held-out scores, and so another threshold.
+    Their task's other episodes stay in. A fit on fewer tasks has higher held-out scores and threshold.
     """
 
     def opened(episodes: Sequence[Nominal]) -> Iterator[bool]:

@@ -30,7 +30,7 @@ def workers_started_early(workers: int | None) -> Iterator[None]:
         if cores and sys.platform == "linux" and not any(Path(each).exists() for each in _GPU_DRIVERS):
             with heavy_imports():
                 import_module(_WORKER)
-            for _ in range(workers or min(cores, MOST_WORKERS)):
+            for _ in range(min(workers or cores, MOST_WORKERS)):
                 _spares.append(Fork(_WORKER, _spares))
         else:
             _spares.extend(Child(_WORKER, leads=True) for _ in range(min(workers or 1, cores)))
