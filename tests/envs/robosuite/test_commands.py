@@ -13,9 +13,18 @@ def test_a_policy_with_another_state_is_told_of_its_parts(tmp_path):
         run_benchmark("libero_object", "robosuite", output=tmp_path)
 
 
-def test_dart_refuses_two_robots_whose_states_differ(tmp_path):
-    with pytest.raises(InputError, match="9 entries on the Panda and 13 on the UR5e"):
-        run_fit("dart", env=RobosuiteConfig(robot="UR5e"), one_shot={"source_arm": "Panda"}, output=tmp_path)
+@pytest.mark.parametrize(
+    ("settings", "parts"),
+    [
+        ({"robot": "UR5e"}, "eef_quat, gripper_qpos"),
+        ({"robot": "UR5e", "gripper": "PandaGripper"}, "eef_quat"),
+        ({"robot": "Sawyer"}, "gripper_qpos"),
+        ({"robot": "IIWA", "state": ["eef_axis_angle", "robot0_joint_pos"]}, "joint_pos"),
+    ],
+)
+def test_dart_refuses_two_robots_whose_states_differ(tmp_path, settings, parts):
+    with pytest.raises(InputError, match=f"other values of {parts} for one pose"):
+        run_fit("dart", env=RobosuiteConfig(**settings), one_shot={"source_arm": "Panda"}, output=tmp_path)
 
 
 @pytest.mark.slow

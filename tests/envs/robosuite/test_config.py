@@ -58,7 +58,9 @@ def test_robosuites_own_names_work_too():
         ({"tasks": ["Can"], "cameras": ["sideview"]}, "no camera sideview"),
         ({"state": ["object"]}, "eef_pos"),
         ({"image_size": 0}, "env.image_size"),
+        ({"image_size": 84.5}, "env.image_size"),
         ({"max_steps": 0}, "env.max_steps"),
+        ({"coarse": "false"}, "env.coarse"),
     ],
 )
 def test_wrong_settings_are_refused_with_the_right_ones(settings, message):

@@ -9,7 +9,7 @@ from tests.envs.libero.rollouts import IDLE, Motion, assert_same, wander
 from vla_robust.core.observation import SCENE, WRIST
 from vla_robust.core.scene import SceneShift
 from vla_robust.envs.robosuite.config import RobosuiteConfig
-from vla_robust.envs.robosuite.robots import ROBOTS
+from vla_robust.envs.robosuite.robots import OTHER_SIGN, ROBOTS
 from vla_robust.envs.robosuite.tasks import TASKS
 
 CAMERAS = {SCENE: "agentview", WRIST: "robot0_eye_in_hand"}
@@ -100,6 +100,15 @@ def test_coarse_drawing_changes_no_state_and_little_of_a_frame(lift):
         assert 0 < abs(frame.astype(int) - coarse.frames[name]).mean() < 15
 
 
+@pytest.mark.slow
+def test_large_frames_are_drawn_coarsely_too():
+    frames = []
+    for coarse in (False, True):
+        with RobosuiteConfig(image_size=640, coarse=coarse).build() as env:
+            frames.append(env.reset("Lift", 0, 0).frames[SCENE])
+    assert (frames[0] != frames[1]).any()
+
+
 def test_a_restored_episode_goes_on_bit_for_bit_after_a_cube_of_another_size(lift):
     def finish():
         for action in actions[10:]:
@@ -152,6 +161,7 @@ def test_each_robot_lifts_the_cube_with_its_own_limits(lift, robot):
         assert env.success and env.probe.read()["held"].all()
         assert len(env.step(IDLE).state) == len(env.spec.state_names)
         constants = env.probe.constants
+        assert (env.reset("Lift", None, 2).state[3] < 0) == (robot in OTHER_SIGN)
     assert constants["joint_ranges"].shape == (ROBOTS[robot].joints, 2)
     assert (indicators["joint_speed"] is None) == (robot == "Kinova3")
     if robot == "UR5e":

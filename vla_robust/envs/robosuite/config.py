@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Self
 
-from vla_robust.core.numbers import check_range
+from vla_robust.core.numbers import flag, whole_number
 from vla_robust.envs.base import Env, EnvConfig, EnvSpec, Task
 from vla_robust.envs.generic.naming import EXECUTED_STEPS, library_versions, name_cameras
 from vla_robust.envs.graphics import egl_device
-from vla_robust.envs.robosuite.robots import ACTIONS, ACTUATION, GRIPPERS, POSE, ROBOTS
+from vla_robust.envs.robosuite.robots import ACTIONS, ACTUATION, GRIPPERS, OTHER_SIGN, POSE, ROBOTS
 from vla_robust.envs.robosuite.tasks import TASKS
 from vla_robust.errors import InputError, check_choice
 
@@ -53,8 +54,9 @@ class RobosuiteConfig(EnvConfig):
             )
         check_choice("robosuite robot", self.robot, ROBOTS)
         check_choice("robosuite gripper", self._gripper, GRIPPERS)
-        check_range("env.image_size", self.image_size, 16, 1024)
-        check_range("env.max_steps", self.max_steps, 1)
+        self.image_size = whole_number("env.image_size", self.image_size, 16, 1024)
+        self.max_steps = whole_number("env.max_steps", self.max_steps, 1)
+        flag("env.coarse", self.coarse)
         names = {layout.scene: name for name, layout in TASKS.items()}
         tasks = _chosen("tasks", "task", [names.get(task, task) for task in self._listed("tasks")], TASKS)
         cameras = _chosen("cameras", "camera", self._listed("cameras"), CAMERAS)
@@ -87,6 +89,22 @@ class RobosuiteConfig(EnvConfig):
             from vla_robust.envs.robosuite.env import Robosuite
 
         return Robosuite(spec, self.robot, self._gripper, self.cameras, self._state, self.coarse)
+
+    def check_same_state(self, other: Self) -> None:
+        """Refuse parts of the state that mean something else on the `other` robot."""
+        unlike = {
+            ("joint_",): self.robot != other.robot,
+            ("gripper_q",): self._gripper != other._gripper,
+            ("eef_quat", "eef_axis_angle"): (self.robot in OTHER_SIGN) != (other.robot in OTHER_SIGN),
+        }
+        if parts := [
+            part for part in self._state for kind in unlike if unlike[kind] and part.startswith(kind)
+        ]:
+            raise InputError(
+                f"The {other.robot} and the {self.robot} give other values of {', '.join(parts)} for one "
+                "pose, so no policy fits both. Train with "
+                "env.state=[eef_pos,eef_rotation_6d,gripper_opening]."
+            )
 
     @property
     def _gripper(self) -> str:

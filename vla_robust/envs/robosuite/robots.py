@@ -36,6 +36,8 @@ ROBOTS = {
     "Jaco": Robot(7, "JacoThreeFingerGripper", _degrees(36, 36, 36, 36, 48, 48, 48)),
     "Kinova3": Robot(7, "Robotiq85Gripper", ()),  # Its published speeds differ by a factor of three.
 }
+OTHER_SIGN = ("UR5e", "Kinova3")
+"""For one orientation of the hand, these give minus the other arms' quaternion."""
 _ROBOTIQ = ("left_outer_knuckle", "left_inner_knuckle"), ("right_outer_knuckle", "right_inner_knuckle")
 GRIPPERS = {
     "PandaGripper": Gripper(2, (("leftfinger",), ("rightfinger",))),

@@ -63,7 +63,9 @@ class TaskSimulator(Simulator):
         drawn = self._context.vopt.geomgroup[self.model.geom_group] > 0
         coarsen(self.model, drawn & geoms_under(self.model, "robot0_base"))
         self._context.gl_ctx.make_current()
-        # A new size makes robosuite load the model into OpenGL again.
+        # A new size makes robosuite load the model into OpenGL again. The buffer may have ours already.
+        if self._context.con.offWidth == self._image_size:
+            self._context.update_offscreen_size(1, 1)
         self._context.update_offscreen_size(self._image_size, self._image_size)
 
     def _rewind(self) -> None:

@@ -191,13 +191,8 @@ def _with_source_arm(env: EnvConfig, arm: str) -> EnvConfig:
     if not isinstance(env, RobosuiteConfig) or arm == OneShotSettings.source_arm:
         return env
     before = replace(env, robot=arm)
-    widths = [len(each.describe().state_names) for each in (before, env)]
-    if widths[0] != widths[1]:
-        raise InputError(
-            f"The state has {widths[0]} entries on the {arm} and {widths[1]} on the {env.robot}, so no "
-            "policy fits both. Train with env.state=[eef_pos,eef_rotation_6d,gripper_opening], or name one "
-            "env.gripper for both."
-        )
+    before.describe()
+    env.check_same_state(before)
     return before
 
 
