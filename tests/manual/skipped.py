@@ -18,7 +18,7 @@ NOT_RUN = {
         "See test_an_old_checkpoint_migrated_as_advised_acts_as_before_and_merges_with_its_export."
     ),
     r"^pytest|^\.ci/run": "It is this suite.",
-    r"benchmarks\.restore": "See test_restores_benchmarks_make_their_runs_and_tables.",
+    r"benchmarks\.restore|outputs/restore/": "See test_restores_benchmarks_make_their_runs_and_tables.",
     r"policy=outputs/(smolvla/policy|lerobot/act) .*methods=\[attention\]": (
         "Trained policies. See test_the_shares_are_those_of_the_models_own_queries_and_keys."
     ),
