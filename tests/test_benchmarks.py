@@ -92,6 +92,20 @@ def test_the_gpu_command_runs_its_parts_at_tiny_size(monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_peak_on_a_cpu_is_the_weights_and_the_blocks_that_exist_together():
+    import torch
+
+    from benchmarks.large import CpuPeak
+
+    meter, tenth = CpuPeak(), 25_000_000
+    meter.on_train_start(None, torch.nn.ParameterList([torch.empty(tenth)]))
+    kept = torch.empty(2 * tenth)
+    torch.empty(4 * tenth)
+    torch.empty_like(kept)
+    assert meter.read()[0] == "0.7"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["--latency=0.01", "--policy=smolvla --tiny --env=libero"])
 def test_the_throughput_benchmark_has_a_row_for_each_layout(policy, monkeypatch, capsys):
     from benchmarks import throughput
