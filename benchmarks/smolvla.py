@@ -39,6 +39,8 @@ RATES = {
 DEMONSTRATED, VIEW = "red_on_tray", "view_small"
 HELD_OUT = TabletopConfig([task for task in TASKS if task != DEMONSTRATED])
 TRAINER = {"max_steps": 100, "batch_size": 8, "accumulate_grad_batches": 1, "precision": "bf16-mixed"}
+BLACKOUTS = {"blackout": (["expert"], 200, 3e-4), "blackout_vlm": (["vlm", "expert"], 800, 1e-4)}
+"""What trains, for how many steps, and at what rate."""
 BATCHED = {"precision": "bf16", "batch": 8}
 """A fine-tune is stored in fp32, which would take a CPU several times as long."""
 
@@ -163,6 +165,13 @@ def dart_slow(root):
     )
 
 
+def dart_fixed_vision(root):
+    """The encoder and the connector do not train, since this policy bears no change of them."""
+    source, target = halves(root, "_fixed_vision", train=["vlm", "expert"])
+    moved(root, "one_shot_fixed_vision", target, 64)
+    moved(root, "dart_fixed_vision", merged(root, "dart_fixed_vision", merge_policies, source, target), 64)
+
+
 def dart_baselines(root):
     source, target = halves(root)
     moved(root, "retain", new := merged(root, "retain", retain_policy, target), 64)
@@ -173,7 +182,7 @@ def dart_baselines(root):
 
 
 def oracle(root):
-    corrupted(root, "corrupted", ["salt_clean_input"], range(1))
+    corrupted(root, "corrupted", ["salt_clean_input"])
 
 
 def rates(root):
@@ -190,10 +199,11 @@ def actmad(root):
 
 
 def blackout(root):
-    """Only the expert trains, since a step costs a quarter as much then."""
-    settings = {"trainer": {"max_steps": 200}, "train": ["expert"], "optimizer": {"lr": 3e-4}}
-    settings["demonstrations"] = {"episodes": DEMONSTRATIONS.episodes}
-    policies = {"frozen": "policy", "blackout": fitted(root, "blackout", "blackout", **settings)}
+    """The paper finds nearly all of the gain in the VLM. Vision stays as it is."""
+    policies, data = {"frozen": "policy"}, {"demonstrations": {"episodes": DEMONSTRATIONS.episodes}}
+    for name, (parts, steps, rate) in BLACKOUTS.items():
+        settings = {"train": parts, "trainer": {"max_steps": steps}, "optimizer": {"lr": rate}}
+        policies[name] = fitted(root, name, "blackout", **settings, **data)
     for name, policy in policies.items():
         evaluate(root, f"blackout/{name}", policy, faults=["blackout_scene"], episodes=100, **BATCHED)
 
@@ -209,7 +219,7 @@ def ablations(root):
 STAGES = {
     stage.__name__: stage
     for stage in (
-        *(salt, diagnostic, oracle, rates, dart, dart_slow),
+        *(salt, diagnostic, oracle, rates, dart, dart_slow, dart_fixed_vision),
         *(dart_baselines, baselines, actmad, blackout, restore, ablations),
     )
 }

@@ -27,6 +27,7 @@ def test_every_stage_of_the_smolvla_benchmark_has_its_row(tmp_path, monkeypatch,
     smolvla.main()
     text = capsys.readouterr().out
     methods = ("salt", "salt_wide", "self_training", "bid", "actmad", "restore", "salt_reset", "blackout")
-    for label in (*methods, "dart", "dart_slow", "one_shot", "retain", "fla", "ties", "iso_c", "resm"):
+    merges = ("dart", "retain", "ties", "iso_c", "resm")
+    for label in (*methods, *merges, "dart_slow", "dart_fixed_vision", "one_shot", "fla", "blackout_vlm"):
         assert f"| `{label}` | " in text
     assert "Distance to the clean chunk, 1 episodes" in text and "| widest_clean_input | " in text
